@@ -1,0 +1,24 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -I$(top_srcdir)/include -I$(top_srcdir)/src $(VERBS_CFLAGS) $(DEBUG_FLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread $(WARNING_FLAGS)
+
+# The fragments add to these.
+lib_LTLIBRARIES =
+pkglib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+bin_PROGRAMS =
+check_PROGRAMS =
+bin_SCRIPTS =
+EXTRA_DIST = README.md docs maint
+CLEANFILES =
+
+include src/Makefile.mk
+include src/sim/Makefile.mk
+include src/tools/Makefile.mk
+
+if TESTS_ENABLED
+include test/Makefile.mk
+include test/sim/Makefile.mk
+endif

@@ -1,0 +1,60 @@
+AC_PREREQ([2.69])
+AC_INIT([ibnem], [0.1.0])
+AC_CONFIG_SRCDIR([src/Makefile.mk])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+LT_INIT([disable-static])
+PKG_PROG_PKG_CONFIG
+AC_LANG([C++])
+
+AC_MSG_CHECKING([whether $CXX supports C++20])
+saved_CXXFLAGS=$CXXFLAGS
+CXXFLAGS="-std=c++20 $CXXFLAGS"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
+#include <span>]], [[return std::span<int>().size() + std::bit_ceil(1U);]])],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_ERROR([ibnem needs a C++20 compiler, such as GCC 12. Name one with CXX=.])])
+AC_CHECK_HEADER([CLI/Version.hpp], [],
+    [AC_MSG_ERROR([CLI11 is missing. Install libcli11-dev or cli11-devel.])])
+CXXFLAGS=$saved_CXXFLAGS
+
+PKG_CHECK_MODULES([VERBS], [libibverbs], [],
+    [AC_MSG_ERROR([libibverbs is missing. Install libibverbs-dev or rdma-core-devel.])])
+PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
+    [AC_MSG_ERROR([hwloc 2 is missing. Install libhwloc-dev or hwloc-devel.])])
+PKG_CHECK_MODULES([FMT], [fmt], [],
+    [AC_MSG_ERROR([fmt is missing. Install libfmt-dev or fmt-devel.])])
+PKG_CHECK_MODULES([JSON], [nlohmann_json], [],
+    [AC_MSG_ERROR([nlohmann-json is missing. Install nlohmann-json3-dev or json-devel.])])
+
+AC_ARG_ENABLE([tests],
+    [AS_HELP_STRING([--enable-tests], [build the tests, which need GoogleTest and RapidCheck])])
+AS_IF([test "x$enable_tests" = xyes], [
+    PKG_CHECK_MODULES([GTEST], [gmock gtest_main], [],
+        [AC_MSG_ERROR([GoogleTest is missing. Install libgtest-dev and libgmock-dev.])])
+    AC_SUBST([RAPIDCHECK_LIBS], [-lrapidcheck])])
+AM_CONDITIONAL([TESTS_ENABLED], [test "x$enable_tests" = xyes])
+
+WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-missing-field-initializers"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "x$enable_werror" = xyes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AC_SUBST([WARNING_FLAGS])
+
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [poison free vbufs and check them on reuse])])
+AS_IF([test "x$enable_debug" = xyes], [DEBUG_FLAGS="-DIBNEM_DEBUG -D_GLIBCXX_ASSERTIONS"])
+AC_SUBST([DEBUG_FLAGS])
+
+AC_ARG_WITH([sanitizer],
+    [AS_HELP_STRING([--with-sanitizer=LIST], [build libibnem and its tests with -fsanitize=LIST])])
+AS_CASE([$with_sanitizer], [""|no], [],
+    [SANITIZER_FLAGS="-fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZER_FLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
