@@ -1,0 +1,20 @@
+# ibnem-graft, and the netmod's source as its data: the glue is compiled inside MPICH, not here.
+netmoddir = $(pkgdatadir)/netmod
+
+bin_SCRIPTS += src/tools/ibnem-graft
+EXTRA_DIST += src/tools/ibnem-graft.in src/netmod
+CLEANFILES += src/tools/ibnem-graft
+
+src/tools/ibnem-graft: $(srcdir)/src/tools/ibnem-graft.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) src/tools && \
+	sed 's|[@]netmoddir@|$(netmoddir)|' $(srcdir)/src/tools/ibnem-graft.in >$@.new && \
+	chmod +x $@.new && mv $@.new $@
+
+# The folder is replaced whole, so that a file dropped from the glue is not grafted for ever after.
+install-data-local:
+	rm -rf "$(DESTDIR)$(netmoddir)"
+	$(MKDIR_P) "$(DESTDIR)$(netmoddir)"
+	$(INSTALL_DATA) $(srcdir)/src/netmod/* "$(DESTDIR)$(netmoddir)"
+
+uninstall-local:
+	rm -rf "$(DESTDIR)$(netmoddir)"
