@@ -3,7 +3,7 @@
 #
 #   . "$(dirname "$0")/../lib.sh"
 #   check "what should hold" COMMAND [ARGUMENT...]    # passes if COMMAND, or a function, exits 0
-#   finish                                            # prints "N passed, N failed" and exits
+#   finish                                            # last: "N passed, N failed" and the status
 #
 # A check's output is shown only if it fails. A function runs in a subshell and stops at its first
 # failing command, except for one negated with "!": use `refute COMMAND` for that. `pass NAME`
@@ -11,6 +11,7 @@
 
 passed=0
 failed=0
+skipped=0
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -22,6 +23,12 @@ pass() {
 fail() {
     failed=$((failed + 1))
     echo "FAIL  $*"
+}
+
+# For what this machine cannot run, never for what fails.
+skip() {
+    skipped=$((skipped + 1))
+    echo "SKIP  $*"
 }
 
 # Must not be called as part of a condition, where the shell would ignore "set -e".
@@ -51,7 +58,10 @@ refute() {
 
 # A run that checked nothing has failed.
 finish() {
+    local closing
     ((passed + failed > 0)) || fail "no test ran"
-    echo "$passed passed, $failed failed"
-    exit $((failed > 0))
+    closing="$passed passed, $failed failed"
+    ((skipped == 0)) || closing+=", $skipped skipped"
+    echo "$closing"
+    ((failed == 0)) || exit 1
 }

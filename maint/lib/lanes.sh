@@ -1,0 +1,129 @@
+# shellcheck shell=bash
+# The lanes of maint/check. Each builds what it needs, so that any of them can run alone.
+# FULL is empty, or holds --full.
+
+# In running order: the quick ones first.
+# shellcheck disable=SC2034  # used by maint/check
+readonly LANES=(
+    "format:clang-format on all C and C++"
+    "shellcheck:shellcheck on all scripts"
+    "model:the protocol's model, in Spin"
+    "unit:unit and property tests, under ASan and UBSan"
+    "sim:the software adapter"
+    "verbs:verbs conformance on the software adapter"
+    "fabric:libibnem on the software adapter, under ASan and UBSan"
+    "tsan:libibnem on the software adapter, under TSan"
+    "quickstart:maint/quickstart, with MPICH's build if it is not cached"
+    "tools:ibnem-graft, the install and the scripts in maint/"
+    "mpi:MPI programs on the software adapter"
+    "osu:the OSU benchmarks on the software adapter"
+    "softroce:verbs conformance and MPI on the kernel's Soft-RoCE"
+    "tidy:clang-tidy on all C and C++"
+)
+
+readonly PREFIX_DIR=$BUILD_DIR/install TREES=$BUILD_DIR/obj
+
+# build_test_tree NAME CXXFLAGS "TARGET..." OPTION...
+build_test_tree() {
+    local name=$1 flags=$2 targets
+    read -ra targets <<<"$3"
+    shift 3
+    (
+        # Paths relative to the clone let all clones share ccache's results.
+        export PATH=/usr/lib/ccache:/usr/lib64/ccache:$PATH CCACHE_BASEDIR=$ROOT_DIR
+        # shellcheck disable=SC2153  # CACHE_DIR is no misspelling
+        export CCACHE_DIR=$CACHE_DIR/ccache CCACHE_NOHASHDIR=1 CCACHE_MAXSIZE=2G
+        configure_tree "$name" --enable-tests --enable-werror "CXXFLAGS=$flags" "$@"
+        make_tree "$name" "${targets[@]}"
+    )
+}
+
+build_plain() { build_test_tree plain "-O2 -g1" "all check"; }
+
+build_asan() {
+    build_test_tree asan "-O1 -g1" "$1" --enable-debug --with-sanitizer=address,undefined
+}
+
+build_install() { maint/quickstart --build-only; }
+
+lane_format() { run_suite maint/lint format; }
+
+lane_shellcheck() { run_suite maint/lint shellcheck; }
+
+lane_tidy() {
+    build_install
+    run_suite maint/lint tidy
+}
+
+lane_model() { run_suite test/model/run "${FULL[@]}"; }
+
+lane_unit() {
+    build_asan test/unit/unit_tests
+    run_suite test/unit/run "$TREES/asan"
+}
+
+lane_sim() {
+    build_plain
+    run_suite test/sim/run "$TREES/plain" "${FULL[@]}"
+}
+
+lane_verbs() {
+    build_plain
+    run_suite "$(plain_sim)" -- test/verbs/run "$TREES/plain"
+}
+
+plain_sim() { echo "$TREES/plain/ibnem-sim"; }
+
+lane_fabric() {
+    build_plain
+    build_asan test/fabric/fabric_tests
+    run_suite test/fabric/run "$TREES/asan" "$(plain_sim)" "${FULL[@]}"
+}
+
+lane_tsan() {
+    build_plain
+    build_test_tree tsan "-O1 -g1" test/fabric/fabric_tests --with-sanitizer=thread
+    run_suite test/fabric/run "$TREES/tsan" "$(plain_sim)" "${FULL[@]}"
+}
+
+# quickstart itself fails unless its jobs ran through the netmod.
+lane_quickstart() {
+    maint/quickstart
+    count 1 0
+}
+
+lane_tools() {
+    build_install
+    run_suite test/tools/run "$PREFIX_DIR" "${FULL[@]}"
+}
+
+lane_mpi() {
+    build_install
+    run_suite test/mpi/run "$PREFIX_DIR" "${FULL[@]}"
+}
+
+lane_osu() {
+    build_install
+    run_suite test/osu/run "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
+}
+
+on_softroce() {
+    run_suite maint/softroce --topology pair --timeout "$SUITE_TIME_LIMIT" --kernel "$1" -- "${@:2}"
+}
+
+lane_softroce() {
+    local kernel kernels=(6.1)
+    if [[ $(uname -m) != x86_64 ]] || ! have apt-get; then
+        skip_suite "Soft-RoCE: maint/softroce needs Debian on x86-64"
+        return
+    fi
+    build_plain
+    build_install
+    "$PREFIX_DIR/bin/mpicc" -O2 -o "$BUILD_DIR/pingpong" maint/pingpong.c
+    ((${#FULL[@]} == 0)) || kernels+=(6.12)
+    for kernel in "${kernels[@]}"; do
+        on_softroce "$kernel" test/verbs/run "$TREES/plain"
+        on_softroce "$kernel" test/osu/run-softroce "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
+        ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/mpi/run-softroce "$PREFIX_DIR" --full
+    done
+}
