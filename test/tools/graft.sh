@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# ibnem-graft and the netmod's configure fragment, on MPICH's real source. The tests build on
+# each other.
+
+graft=$PREFIX_DIR/bin/ibnem-graft
+tree="$WORK/mpich"
+netmods=$tree/src/mpid/ch3/channels/nemesis/netmod
+
+# refuses_untouched TEXT ARGUMENT...
+refuses_untouched() {
+    local before
+    before=$(tree_state "$tree")
+    refuses "$1" "$graft" "${@:2}"
+    [[ $(tree_state "$tree") == "$before" ]]
+}
+
+refuses_another_ib() {
+    mkdir "$netmods/ib"
+    echo precious >"$netmods/ib/ib_init.c"
+    refuses_untouched "another netmod" "$tree"
+    rm -r "$netmods/ib"
+}
+
+grafts() {
+    local before
+    before=$(cat "$tree"/src/mpid/ch3/{src,include}/*.[ch] | digest)
+    "$graft" "$tree"
+    diff -r --exclude=.ibnem-graft "$ROOT_DIR/src/netmod" "$netmods/ib"
+    says --with-ibnem=PREFIX "$tree/configure" --help=short >/dev/null
+    grep -q netmod/ib/ "$tree/Makefile.in"
+    [[ $(cat "$tree"/src/mpid/ch3/{src,include}/*.[ch] | digest) == "$before" ]]
+}
+
+second_run_changes_nothing() {
+    local before
+    before=$(tree_state "$tree")
+    "$graft" "$tree"
+    [[ $(tree_state "$tree") == "$before" ]]
+}
+
+follows_added_and_dropped_files() {
+    local before
+    before=$(tree_state "$tree/configure")
+    cp -R "$ROOT_DIR/src/netmod" "$WORK/netmod"
+    touch "$WORK/netmod/added.c"
+    echo "mpi_core_sources += ${netmods#"$tree"/}/ib/added.c" >>"$WORK/netmod/Makefile.mk"
+    "$graft" --netmod "$WORK/netmod" "$tree"
+    grep -q ib/added.c "$tree/Makefile.in"
+    "$graft" "$tree"
+    refute grep -q ib/added.c "$tree/Makefile.in"
+    [[ ! -e $netmods/ib/added.c ]]
+    [[ $(grep -c netmod/ib/ "$netmods/Makefile.mk") == 1 ]]
+    [[ $(tree_state "$tree/configure") == "$before" ]]
+}
+
+configure_ib() {
+    in_folder "$(mktemp -d -p "$WORK")" "$tree/configure" --with-device=ch3:nemesis:ib \
+        --with-hwloc="$(pkg-config --variable=prefix hwloc)" --with-datatype-engine=dataloop \
+        --disable-fortran --disable-cxx --disable-static "$@"
+}
+
+with_lock "$CACHE_DIR/download.lock" download_mpich_if_missing
+unpack_pinned_mpich "$tree"
+
+check "graft: no argument" refuses "name the folder" "$graft"
+check "graft: a tarball" refuses "Unpack" "$graft" "$CACHE_DIR/$MPICH_TARBALL"
+check "graft: a folder that is not MPICH's top" refuses_untouched "top folder" "$tree/src"
+check "graft: a netmod folder without the netmod" \
+    refuses_untouched "no Makefile.mk" --netmod "$WORK" "$tree"
+check "graft: a tree with another ib netmod" refuses_another_ib
+check "graft: adds the netmod and --with-ibnem, and leaves ch3 as it is" grafts
+check "graft: a second run changes nothing" second_run_changes_nothing
+check "graft: follows the glue's files without a new configure" follows_added_and_dropped_files
+check "MPICH's configure: a prefix without ibnem" \
+    refuses "ibnem.h is missing. Install ibnem" configure_ib --with-ibnem="$WORK"
+check "MPICH's configure: a relative prefix" \
+    refuses "absolute path" configure_ib --with-ibnem=install
