@@ -1,9 +1,12 @@
 /* Latency and bandwidth between two ranks, with the data checked. maint/quickstart runs this
- * where the OSU benchmarks are not to be had. */
+ * where the OSU benchmarks are not to be had.
+ *
+ * usage: mpiexec -n 2 pingpong [REPEATS] */
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-enum { LARGEST = 4 << 20, LARGE = 8 << 10, WINDOW = 16, WARM_UP = 10 };
+enum { LARGEST = 4 << 20, LARGE = 8 << 10, WINDOW = 16, SMALL_REPEATS = 2000, LARGE_REPEATS = 50 };
 
 static unsigned char outgoing[LARGEST];
 static unsigned char incoming[WINDOW][LARGEST];
@@ -35,12 +38,12 @@ static void window(int rank, int size) {
   if (rank == 1) MPI_Send(outgoing, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
 }
 
-static double mean_seconds(void (*exchange)(int, int), int rank, int size) {
-  const int repeats = size > LARGE ? 50 : 2000;
-  for (int i = 0; i < WARM_UP; i++) exchange(rank, size);
+static double mean_seconds(void (*exchange)(int, int), int rank, int size, long repeats) {
+  if (repeats == 0) repeats = size > LARGE ? LARGE_REPEATS : SMALL_REPEATS;
+  for (long i = 0; i < repeats / 10; i++) exchange(rank, size);
   const double start = MPI_Wtime();
-  for (int i = 0; i < repeats; i++) exchange(rank, size);
-  return (MPI_Wtime() - start) / repeats;
+  for (long i = 0; i < repeats; i++) exchange(rank, size);
+  return (MPI_Wtime() - start) / (double)repeats;
 }
 
 static void check_data(int rank, int size) {
@@ -60,16 +63,18 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (ranks != 2) {
-    if (rank == 0) fprintf(stderr, "pingpong: needs two ranks. Run it with mpiexec -n 2.\n");
+  char* rest = "";
+  const long repeats = argc > 1 ? strtol(argv[1], &rest, 10) : 0;
+  if (ranks != 2 || argc > 2 || *rest != '\0' || repeats < 0) {
+    if (rank == 0) fprintf(stderr, "usage: mpiexec -n 2 pingpong [REPEATS]\n");
     MPI_Finalize();
     return 1;
   }
   if (rank == 0) printf("%-10s %14s %18s\n", "# Size", "Latency (us)", "Bandwidth (MB/s)");
   for (int size = 1; size <= LARGEST; size *= 2) {
     for (int i = 0; i < size; i++) outgoing[i] = pattern(size, i);
-    const double latency = mean_seconds(round_trip, rank, size) / 2;
-    const double bandwidth = (double)size * WINDOW / mean_seconds(window, rank, size);
+    const double latency = mean_seconds(round_trip, rank, size, repeats) / 2;
+    const double bandwidth = (double)size * WINDOW / mean_seconds(window, rank, size, repeats);
     check_data(rank, size);
     if (rank == 0) printf("%-10d %14.2f %18.2f\n", size, latency * 1e6, bandwidth / 1e6);
   }

@@ -119,7 +119,6 @@ lane_softroce() {
     fi
     build_plain
     build_install
-    "$PREFIX_DIR/bin/mpicc" -O2 -o "$BUILD_DIR/pingpong" maint/pingpong.c
     ((${#FULL[@]} == 0)) || kernels+=(6.12)
     for kernel in "${kernels[@]}"; do
         on_softroce "$kernel" test/verbs/run "$TREES/plain"
