@@ -5,13 +5,14 @@ LOG_DIR=$BUILD_DIR/logs
 
 # Runs until it is killed or the script ends. A terminal gets one line that is kept up to date.
 show_progress() {
-    local log=$1 start=$SECONDS period=30 news
-    [[ ! -t 1 ]] || period=1
+    local log=$1 start=$SECONDS shown=$SECONDS news
     trap 'kill "$!" 2>/dev/null; exit' TERM
-    while :; do
-        sleep "$period" >/dev/null 2>&1 &
+    # It holds the script's locks too, so it must soon notice that the script was interrupted.
+    while kill -0 $$ 2>/dev/null; do
+        sleep 1 >/dev/null 2>&1 &
         wait "$!"
-        kill -0 $$ 2>/dev/null || exit
+        [[ -t 1 ]] || ((SECONDS - shown >= 30)) || continue
+        shown=$SECONDS
         news="    $((SECONDS - start)) s: $(tail -n 1 "$log" | tr -cd '[:print:]' | tr -s ' ')"
         if [[ -t 1 ]]; then printf '\r\033[K%.78s' "$news"; else printf '%.100s\n' "$news"; fi
     done
