@@ -6,7 +6,7 @@ LOG_DIR=$BUILD_DIR/logs
 # Runs until it is killed or the script ends. A terminal gets one line that is kept up to date.
 show_progress() {
     local log=$1 start=$SECONDS shown=$SECONDS news
-    trap 'kill "$!" 2>/dev/null; exit' TERM
+    trap 'jobs -p | xargs -r kill 2>/dev/null; exit' TERM
     # It holds the script's locks too, so it must soon notice that the script was interrupted.
     while kill -0 $$ 2>/dev/null; do
         sleep 1 >/dev/null 2>&1 &
