@@ -1,0 +1,123 @@
+#include "sim/adapter/membership.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstring>
+
+namespace ibnem::sim {
+namespace {
+
+// Lock::lock cannot be used before the process has a token.
+pthread_mutex_t membership_mutex = PTHREAD_MUTEX_INITIALIZER;
+TimerThread* timer_thread = nullptr;
+int open_devices = 0;
+
+struct MembershipGuard {
+  MembershipGuard() { pthread_mutex_lock(&membership_mutex); }
+  ~MembershipGuard() { pthread_mutex_unlock(&membership_mutex); }
+  MembershipGuard(const MembershipGuard&) = delete;
+  MembershipGuard& operator=(const MembershipGuard&) = delete;
+};
+
+bool is_arena(int fd, unsigned long inode) {
+  struct stat file {};
+  return fstat(fd, &file) == 0 && file.st_ino == inode && file.st_size == kArenaBytes &&
+         file.st_uid == geteuid();
+}
+
+// The inherited descriptor works after the launcher's death, and the launcher's own after an MPI
+// launcher has closed the inherited one.
+bool map_fabric(int launcher, int inherited, unsigned long inode) {
+  if (is_arena(inherited, inode)) return map_arena(inherited);
+  std::array<char, 64> path{};
+  std::snprintf(path.data(), path.size(), "/proc/%d/fd/%d", launcher, inherited);
+  const int fd = open(path.data(), O_RDWR | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return false;
+  errno = EACCES;
+  const bool mapped = is_arena(fd, inode) && map_arena(fd);
+  close(fd);
+  return mapped;
+}
+
+void start_afresh_in_child() {
+  timer_thread = nullptr;
+  open_devices = 0;
+  forget_agenda();
+  pthread_mutex_unlock(&membership_mutex);
+}
+
+}  // namespace
+
+bool attach_fabric() {
+  const MembershipGuard guard;
+  if (fabric != nullptr) return true;
+  const char* address = std::getenv(kFabricVariable);
+  int launcher = 0;
+  int fd = 0;
+  unsigned long inode = 0;
+  if (address == nullptr || std::sscanf(address, "%d:%d:%lu", &launcher, &fd, &inode) != 3) {
+    warn("%s names no fabric. Start the program with \"ibnem-sim -- COMMAND\".", kFabricVariable);
+    return false;
+  }
+  if (!map_fabric(launcher, fd, inode)) {
+    warn(
+        "cannot open the fabric of process %d: %s. It must still run, as this user, and "
+        "\"ulimit -v\" must allow %zu GiB.",
+        launcher, std::strerror(errno), kArenaBytes >> 30);
+    return false;
+  }
+  if (fabric->layout_bytes != sizeof(Fabric)) {
+    warn("the launcher and the preloaded library are from different builds. Install both again.");
+    fabric = nullptr;
+    return false;
+  }
+  // Under Yama, lets the launcher's other descendants reach this process's memory.
+  prctl(PR_SET_PTRACER, launcher);
+  hide_from_thread_sanitizer();
+  pthread_atfork([] { pthread_mutex_lock(&membership_mutex); },
+                 [] { pthread_mutex_unlock(&membership_mutex); }, start_afresh_in_child);
+  return true;
+}
+
+int current_host() {
+  for (const char* name :
+       {"IBNEM_SIM_HOST", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
+    const char* text = std::getenv(name);
+    if (text == nullptr || *text == '\0') continue;
+    char* end = nullptr;
+    const long host = std::strtol(text, &end, 10);
+    if (*end == '\0' && host >= 0 && host < fabric->hosts) return static_cast<int>(host);
+    warn("%s=%s is not a host of this fabric. Set IBNEM_SIM_HOST to a number from 0 to %d.", name,
+         text, fabric->hosts - 1);
+    return -1;
+  }
+  return 0;
+}
+
+Process* join_fabric() {
+  const MembershipGuard guard;
+  if (timer_thread == nullptr) {
+    Owned<TimerThread> thread = make<TimerThread>(run_agenda);
+    if (thread == nullptr || thread->process() == nullptr) return nullptr;
+    // A child of fork does not inherit this.
+    prctl(PR_SET_PTRACER, fabric->launcher->pid);
+    timer_thread = thread.release();
+    const Guard control(fabric->control);
+    release_dead_processes();
+  }
+  ++open_devices;
+  return timer_thread->process();
+}
+
+void leave_fabric() {
+  const MembershipGuard guard;
+  if (open_devices == 0 || --open_devices > 0) return;
+  Delete()(timer_thread);
+  timer_thread = nullptr;
+}
+
+}  // namespace ibnem::sim

@@ -1,0 +1,111 @@
+// ibnem-sim: runs a verbs program on the software adapter.
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <csignal>
+
+#include "sim/fabric/topology.h"
+#include "sim/launcher/launcher.h"
+
+namespace {
+
+using namespace ibnem::sim;
+
+constexpr int kUsageStatus = 2;
+constexpr int kFailureStatus = 125;
+
+template <typename T>
+void add_number(CLI::App& app, const std::string& name, T& value, std::uint64_t lowest,
+                std::uint64_t highest, const std::string& help) {
+  const auto read = [&value, name, lowest, highest](const std::string& text) {
+    try {
+      value = static_cast<T>(parse_number(text, lowest, highest));
+    } catch (const UsageError& error) {
+      throw UsageError(name + ": " + error.what());
+    }
+  };
+  app.add_option_function<std::string>(name, read,
+                                       help + " (default " + std::to_string(value) + ")")
+      ->type_name("N");
+}
+
+void declare_options(CLI::App& app, Options& options) {
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  add_number(app, "--hcas", options.hcas, 0, kMaxHcas, "Adapters per host");
+  add_number(app, "--ports", options.ports, 1, kMaxPorts, "Ports per adapter");
+  add_number(app, "--lmc", options.lmc, 0, 7, "Each port has 2^N LIDs");
+  const auto read_link = [&options](const std::string& text) {
+    options.roce = parse_choice(text, {"ib", "roce"}, "a link layer for --link") == 1;
+  };
+  app.add_option_function<std::string>("--link", read_link, "Link layer (default ib)")
+      ->type_name("ib|roce");
+  app.add_option("--set", options.settings, "Change an attribute; may be repeated")
+      ->type_name("[HOST[.HCA[.PORT]]:]KEY=VALUE")
+      ->allow_extra_args(false)
+      ->take_all();
+  app.add_option("--fault", options.faults, "Inject a fault; may be repeated")
+      ->type_name("KIND[:KEY=VALUE,...]")
+      ->allow_extra_args(false)
+      ->take_all();
+  add_number(app, "--seed", options.seed, 0, ~std::uint64_t{0}, "Seed of all random choices");
+  app.add_option("--report", options.report, "Write counts of operations, bytes and faults as JSON")
+      ->type_name("FILE");
+  app.set_version_flag("--version", "ibnem-sim " PACKAGE_VERSION);
+  app.footer("Attributes: " + setting_names() + "\n\nFaults: " + fault_names() +
+             "\n\nKeys of a fault: host, hca, port, at, for, every, rate, after, times"
+             "\n\nExample: ibnem-sim --fault port-down:host=1,port=1,at=1s,for=2s -- mpiexec -n 2 "
+             "./app");
+}
+
+// Ends as the command ended, by the same signal if there was one.
+int pass_on(int wait_status) {
+  if (WIFEXITED(wait_status)) return WEXITSTATUS(wait_status);
+  const int number = WTERMSIG(wait_status);
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  std::raise(number);
+  return 128 + number;
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  CLI::App app(
+      "Runs a verbs program on a software InfiniBand adapter:\n"
+      "  ibnem-sim [OPTIONS] -- COMMAND [ARGUMENT...]\n",
+      "ibnem-sim");
+  declare_options(app, options);
+  char** const end = argv + argc;
+  char** const divider = std::find(argv, end, std::string_view("--"));
+  try {
+    app.parse(static_cast<int>(divider - argv), argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(std::string(error.what()) + "\n" + app.help());
+  }
+  if (end - divider < 2) throw UsageError("no command. Use: ibnem-sim [OPTIONS] -- COMMAND");
+  options.command.assign(divider + 1, end);
+  return pass_on(launch(options));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const UsageError& error) {
+    std::fprintf(stderr, "ibnem-sim: %s\n", error.what());
+    return kUsageStatus;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ibnem-sim: %s\n", error.what());
+    return kFailureStatus;
+  }
+}
