@@ -1,0 +1,107 @@
+# libibnem. The unit tests and ibnem-info link its insides, which the shared library hides.
+pkginclude_HEADERS = include/ibnem/ibnem.h
+noinst_LTLIBRARIES += libibnem-core.la
+libibnem_core_la_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS)
+libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidden \
+	-fvisibility-inlines-hidden
+libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
+libibnem_core_la_SOURCES = \
+	src/connection/carrier.h \
+	src/connection/connection.cpp \
+	src/connection/connection.h \
+	src/connection/contact_port.cpp \
+	src/connection/contact_port.h \
+	src/connection/liveness.cpp \
+	src/connection/migration.cpp \
+	src/connection/party.cpp \
+	src/connection/party.h \
+	src/connection/paths.cpp \
+	src/connection/paths.h \
+	src/connection/peer.cpp \
+	src/connection/peer.h \
+	src/connection/rails.cpp \
+	src/connection/site.cpp \
+	src/connection/site.h \
+	src/connection/state.h \
+	src/flow/backoff.h \
+	src/flow/credit_window.h \
+	src/flow/fill_level.h \
+	src/flow/send_slots.h \
+	src/memory/registration.cpp \
+	src/memory/registration.h \
+	src/memory/registration_cache.cpp \
+	src/memory/registration_cache.h \
+	src/memory/unmap_monitor.cpp \
+	src/memory/unmap_monitor.h \
+	src/memory/vbuf_pool.cpp \
+	src/memory/vbuf_pool.h \
+	src/support/clock.h \
+	src/support/counter_file.cpp \
+	src/support/counter_table.cpp \
+	src/support/counters.h \
+	src/support/fifo.h \
+	src/support/log.cpp \
+	src/support/log.h \
+	src/support/result.h \
+	src/support/setting_table.cpp \
+	src/support/settings.cpp \
+	src/support/settings.h \
+	src/support/slot_table.h \
+	src/support/system.cpp \
+	src/support/system.h \
+	src/support/text.cpp \
+	src/support/text.h \
+	src/transport/adapter.cpp \
+	src/transport/adapter.h \
+	src/transport/c_interface.cpp \
+	src/transport/completions.cpp \
+	src/transport/control.cpp \
+	src/transport/control.h \
+	src/transport/delivery.cpp \
+	src/transport/directory.cpp \
+	src/transport/directory.h \
+	src/transport/endpoint.cpp \
+	src/transport/endpoint.h \
+	src/transport/engine.h \
+	src/transport/links.cpp \
+	src/transport/pull.cpp \
+	src/transport/repair.cpp \
+	src/transport/send.cpp \
+	src/transport/service_thread.cpp \
+	src/transport/service_thread.h \
+	src/transport/shared_receive_queue.cpp \
+	src/transport/shared_receive_queue.h \
+	src/transport/stream.h \
+	src/transport/streams.cpp \
+	src/transport/summary.cpp \
+	src/transport/upkeep.cpp \
+	src/verbs/completion_queue.cpp \
+	src/verbs/completion_queue.h \
+	src/verbs/device.cpp \
+	src/verbs/device.h \
+	src/verbs/handles.cpp \
+	src/verbs/handles.h \
+	src/verbs/port.cpp \
+	src/verbs/port.h \
+	src/verbs/queue_pair.cpp \
+	src/verbs/queue_pair.h \
+	src/verbs/selection.cpp \
+	src/verbs/selection.h \
+	src/wire/codec.h \
+	src/wire/datagram.cpp \
+	src/wire/datagram.h \
+	src/wire/identity.cpp \
+	src/wire/identity.h \
+	src/wire/packet.h
+
+lib_LTLIBRARIES += libibnem.la
+libibnem_la_SOURCES =
+# A C++ source that is never built, so that the C++ compiler links.
+nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
+libibnem_la_LIBADD = libibnem-core.la
+libibnem_la_LDFLAGS = -version-info 0:0:0 -pthread $(SANITIZER_FLAGS)
+
+bin_PROGRAMS += ibnem-info
+ibnem_info_SOURCES = src/tools/ibnem_info.cpp
+ibnem_info_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS)
+ibnem_info_LDADD = libibnem-core.la

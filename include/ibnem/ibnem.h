@@ -1,0 +1,153 @@
+/* The C interface of libibnem.
+ *
+ * PRIVATE to ibnem's own netmod, which is built from the same release. It may change in any
+ * release.
+ *
+ * Calls on one endpoint must not overlap, except from within its upcalls. Upcalls are made only
+ * from within these calls, and never by libibnem's own threads. */
+#ifndef IBNEM_IBNEM_H
+#define IBNEM_IBNEM_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define IBNEM_API __attribute__((visibility("default")))
+#define IBNEM_MAX_ADAPTERS 4
+#define IBNEM_MESSAGE_SIZE 1024
+
+typedef struct ibnem_endpoint ibnem_endpoint;
+/* An ordered, reliable flow of bytes to and from one peer. */
+typedef struct ibnem_stream ibnem_stream;
+/* A buffer that a peer may read. */
+typedef struct ibnem_offer ibnem_offer;
+
+typedef enum ibnem_status {
+  IBNEM_OK,
+  IBNEM_PENDING,    /* the complete upcall will follow */
+  IBNEM_USE_COPY,   /* RDMA cannot move this buffer: have it sent over the stream */
+  IBNEM_NO_ADAPTER, /* from ibnem_create only */
+  IBNEM_FAILED
+} ibnem_status;
+
+/* A send or a pull. The caller owns it, and keeps it and what it points to until it completes.
+ * A send is the header, then the iov, then packed_bytes from the pack upcall. */
+typedef struct ibnem_op {
+  const void* header;
+  size_t header_bytes;
+  const struct iovec* iov;
+  int iov_count;
+  size_t packed_bytes;
+
+  /* libibnem's own */
+  struct ibnem_op* next;
+  void* pull;
+  size_t offset;
+  int part;
+  ibnem_status status;
+} ibnem_op;
+
+/* How a peer reads an offer. It travels as plain bytes. */
+typedef struct ibnem_keys {
+  uint64_t address;
+  uint64_t bytes;
+  uint32_t adapters; /* bit mask of the valid rkeys */
+  uint32_t rkey[IBNEM_MAX_ADAPTERS];
+  uint32_t unused;
+} ibnem_keys;
+
+/* Who opened a stream. */
+typedef struct ibnem_caller {
+  uint64_t group; /* ibnem_group_hash of its group's name */
+  int rank;
+  int dialed; /* it came from ibnem_dial, with this tag */
+  int tag;
+} ibnem_caller;
+
+typedef enum ibnem_binding { IBNEM_BOUND, IBNEM_BIND_LATER, IBNEM_REFUSED } ibnem_binding;
+
+typedef struct ibnem_upcalls {
+  /* A peer opened a stream. Sets the context that later upcalls get, which must not be null. */
+  ibnem_binding (*bind)(void* user, ibnem_stream* stream, const ibnem_caller* caller,
+                        void** context);
+  /* The stream's next bytes. Each send starts a new delivery, and may span several. */
+  void (*deliver)(void* context, char* data, size_t bytes);
+  void (*complete)(ibnem_op* op, ibnem_status status);
+  /* Writes some of a send's packed bytes, from offset on, and returns how many; 0 fails the
+   * stream. The only upcall that must not call libibnem. */
+  size_t (*pack)(ibnem_op* op, size_t offset, void* to, size_t most);
+  /* The stream's last upcall, after which its handle is invalid. The cause is null if it was
+   * closed by this end. */
+  void (*ended)(void* context, const char* cause);
+} ibnem_upcalls;
+
+typedef struct ibnem_config {
+  const char* group; /* the name of this process's group */
+  int rank;
+  int ranks_on_node;
+  ibnem_upcalls upcalls;
+  void* user;
+} ibnem_config;
+
+/* Calls that take a message write the reason for a failure there. */
+IBNEM_API ibnem_status ibnem_create(const ibnem_config* config, ibnem_endpoint** endpoint,
+                                    char message[IBNEM_MESSAGE_SIZE]);
+/* Closes all streams, waits until what was sent has arrived, and frees everything. */
+IBNEM_API void ibnem_destroy(ibnem_endpoint* endpoint);
+
+/* What a peer needs to open a stream: printable, with no spaces, '#' or '$'. */
+IBNEM_API const char* ibnem_card(ibnem_endpoint* endpoint);
+IBNEM_API uint64_t ibnem_group_hash(const char* group);
+IBNEM_API size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint);
+/* Returns 0 if there is no counter of that name. */
+IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value);
+
+/* The one stream between two processes, which either or both may open. It connects at its first
+ * send, and until then the peer is only watched. The rank is for messages. */
+IBNEM_API ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, int rank,
+                                   void* context, char message[IBNEM_MESSAGE_SIZE]);
+/* A further stream, connected at once, for MPI's connect and accept. */
+IBNEM_API ibnem_stream* ibnem_dial(ibnem_endpoint* endpoint, const char* card, int tag,
+                                   void* context, char message[IBNEM_MESSAGE_SIZE]);
+/* Stops or resumes the watch on a peer that has never been connected. */
+IBNEM_API void ibnem_watch(ibnem_stream* stream, int on);
+/* Whether anything was ever sent on the stream or delivered from it. */
+IBNEM_API int ibnem_carried(ibnem_stream* stream);
+
+/* These only mark the stream; it ends in a later ibnem_poll. */
+typedef enum ibnem_closing {
+  IBNEM_CLOSE,  /* once what was sent has arrived */
+  IBNEM_FORGET, /* the same, with no more deliver or ended upcalls */
+  IBNEM_ABANDON /* at once, failing what is pending */
+} ibnem_closing;
+IBNEM_API void ibnem_close(ibnem_stream* stream, ibnem_closing how);
+
+/* Sends one packet if that is possible right now, and returns whether it did. A send that is
+ * reported complete arrives with no further call. */
+IBNEM_API int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes,
+                             const void* data, size_t data_bytes);
+/* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
+IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
+
+/* Null if the buffer cannot be registered. */
+IBNEM_API ibnem_offer* ibnem_offer_buffer(ibnem_endpoint* endpoint, const void* buffer,
+                                          size_t bytes, ibnem_keys* keys);
+IBNEM_API void ibnem_withdraw(ibnem_offer* offer);
+/* Reads the start of the peer's offer. Returns IBNEM_PENDING, IBNEM_USE_COPY or IBNEM_FAILED;
+ * a pending pull may complete with either of the last two. */
+IBNEM_API ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                                  const ibnem_keys* keys, void* buffer, size_t bytes);
+
+/* Makes progress and the upcalls that are due. After a run of polls that found nothing it yields
+ * the processor; `busy` says that the caller had other work since the last one. */
+IBNEM_API void ibnem_poll(ibnem_endpoint* endpoint, int busy);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "connection/party.h"
+#include "connection/state.h"
+
+namespace ibnem::connection {
+
+// One lane of a stream: a succession of queue pairs, each made by a three-way handshake over UD
+// (connection.cpp), and each kept armed with an alternate path (migration.cpp).
+class Connection {
+ public:
+  Connection(Party& party, std::uint8_t lane) : party_(party), lane_(lane) {}
+
+  // Retires any pair, and proposes a new one under a new epoch.
+  void open(wire::Path path, TimePoint now);
+  // Retires any pair.
+  void drop(State next);
+  // Drops the pair, and says so over `via` so that the peer need not find out the slow way.
+  void release(wire::Path via);
+  // Called once the peer is known to be ready.
+  void establish(TimePoint now);
+
+  void receive(const wire::Datagram& datagram, TimePoint now);
+  // Resends and re-arms. Returns when it next needs to run.
+  TimePoint step(TimePoint now);
+  // A fault that an asynchronous event, a change of port or a failed verb has caused.
+  std::optional<Fault> take_fault(TimePoint now);
+  // Moves to the alternate path, if one is armed.
+  bool migrate(TimePoint now);
+
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] wire::Path path() const { return path_; }
+  [[nodiscard]] std::uint8_t lane() const { return lane_; }
+  [[nodiscard]] std::uint32_t epoch() const { return epochs_.current(); }
+  [[nodiscard]] bool has_pair() const { return pair_ != nullptr; }
+  // Whether it has come up since the last call.
+  bool take_arrival() { return std::exchange(arrived_, false); }
+  [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
+  flow::Backoff& backoff() { return backoff_; }
+
+ private:
+  struct Migration {
+    enum class Phase : std::uint8_t { kUnarmed, kLoaded, kArmed };
+    Phase phase = Phase::kUnarmed;
+    wire::Path alternate;  // loaded, unless unarmed
+    wire::Path proposed;
+    std::uint32_t serial = 0;
+    bool awaits_answer = false;
+    bool announce = false;  // the log said that the alternate was used up
+    flow::Backoff backoff;
+  };
+
+  void enter(State next);
+  void retire_pair();
+  bool create_pair(Carrier::Purpose purpose);
+  bool connect_pair(const wire::Datagram& peer);
+  [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
+  void send_handshake(wire::Type type, TimePoint now);
+  void send_request(TimePoint now);
+  void retry_request(TimePoint now);
+  void on_request(const wire::Datagram& request, TimePoint now);
+  void on_pong(wire::Path path, TimePoint now);
+  void report_route();
+  [[nodiscard]] ibv_ah_attr vector(wire::Path path) const;
+
+  TimePoint tend_alternate(TimePoint now);
+  void on_alternate(const wire::Datagram& datagram, TimePoint now);
+  bool load_alternate(wire::Path path);
+  void read_migration_state(TimePoint now);
+  TimePoint tend_return(TimePoint now);
+  [[nodiscard]] std::optional<wire::Path> home() const;
+  void return_home(wire::Path path, TimePoint now);
+
+  Party& party_;
+  std::shared_ptr<verbs::QueuePair> pair_;
+  Epochs epochs_;
+  flow::Backoff backoff_;
+  Migration migration_;
+  wire::Path path_;
+  std::optional<wire::Path> answering_path_;  // answered a ping while path_ was silent
+  std::string obstacle_;                      // why the last attempt to connect failed here
+  TimePoint return_due_{};
+  std::uint32_t psn_ = 0;
+  std::uint32_t port_generation_ = 0;
+  std::uint8_t lane_;
+  std::uint8_t mtu_ = 0;
+  std::uint8_t returns_ = 0;
+  std::uint8_t replies_ = 0;
+  State state_ = State::kDown;
+  bool attached_ = false;
+  bool arrived_ = false;
+};
+
+}  // namespace ibnem::connection

@@ -1,0 +1,165 @@
+// Keeps a connection armed with an alternate path, and brings it back to its own port.
+//
+// The leader sends each proposal along the proposed path itself, so an answer shows that the path
+// works. Only then do both ends hold it.
+#include "connection/connection.h"
+#include "support/text.h"
+
+namespace ibnem::connection {
+namespace {
+
+using wire::Type;
+
+constexpr unsigned kChecksBeforeReproposing = 8;
+constexpr std::uint8_t kMostReturns = 5;
+
+}  // namespace
+
+TimePoint Connection::tend_alternate(TimePoint now) {
+  using enum Migration::Phase;
+  Migration& m = migration_;
+  if (!party_.leader() && m.phase != kLoaded) return kNever;
+  if (now < m.backoff.due()) return m.backoff.due();
+
+  if (m.phase == kLoaded) {
+    read_migration_state(now);
+    if (m.phase == kLoaded && m.backoff.attempts() > kChecksBeforeReproposing) m.phase = kUnarmed;
+    if (m.phase == kLoaded) party_.carrier.probe(lane_);  // arming needs a packet to pass
+    if (m.phase == kArmed) return now;
+  } else {
+    const std::vector<wire::Path> choices = party_.paths().alternates(path_, mtu_);
+    if (choices.empty() || (m.phase == kArmed && m.alternate == choices.front())) return kNever;
+    // With a working alternate in place, only the best is worth a change.
+    const bool covered = m.phase == kArmed && party_.paths().promising(m.alternate);
+    m.proposed = choices[covered ? 0 : m.backoff.attempts() % choices.size()];
+    m.awaits_answer = true;
+    wire::Datagram proposal = datagram(Type::kProposeAlternate, m.proposed);
+    proposal.current = path_;
+    proposal.serial = ++m.serial;
+    party_.send(proposal);
+  }
+  m.backoff.schedule(now, party_.site.random);
+  return m.backoff.due();
+}
+
+void Connection::on_alternate(const wire::Datagram& datagram, TimePoint now) {
+  Migration& m = migration_;
+  const wire::Path path = datagram.path.mirrored();
+  const bool proposal = datagram.type == Type::kProposeAlternate;
+  if (proposal ? datagram.serial <= m.serial : !m.awaits_answer || datagram.serial != m.serial) {
+    return;
+  }
+  // While one end has migrated and the other has not, its alternate must stay as it is.
+  read_migration_state(now);
+  if (datagram.current.mirrored() != path_ || path == path_ || !load_alternate(path)) return;
+  m.serial = datagram.serial;
+  m.awaits_answer = false;
+  if (proposal) {
+    wire::Datagram answer = this->datagram(Type::kAcceptAlternate, path);
+    answer.current = path_;
+    answer.serial = datagram.serial;
+    party_.send(answer);
+    m.backoff.schedule(now, party_.site.random);
+  } else {
+    party_.carrier.probe(lane_);
+  }
+}
+
+bool Connection::load_alternate(wire::Path path) {
+  const std::vector<verbs::Port>& ports = party_.site.ports();
+  if (!party_.paths().usable(path) || !ports[path.local].address.migrates ||
+      ports[path.local].address.adapter != ports[path_.local].address.adapter) {
+    return false;
+  }
+  // A failure leaves reconnecting as the way out, and the leader proposes again.
+  if (pair_->load_alternate(ports[path.local], vector(path), party_.site.settings.ack_timeout)) {
+    return false;
+  }
+  migration_.alternate = path;
+  migration_.phase = Migration::Phase::kLoaded;
+  migration_.backoff.reset();
+  return true;
+}
+
+void Connection::read_migration_state(TimePoint now) {
+  using enum Migration::Phase;
+  Migration& m = migration_;
+  if (m.phase == kUnarmed) return;
+  auto actual = pair_->query_migration();
+  if (!actual) {
+    pair_->events.failure = "the queue pair cannot be queried";
+    return;
+  }
+  Site& site = party_.site;
+  const ibv_ah_attr alternate = vector(m.alternate);
+  const bool migrated = actual->current.port_num == alternate.port_num &&
+                        actual->current.dlid == alternate.dlid &&
+                        actual->current.src_path_bits == alternate.src_path_bits;
+  if (m.phase == kLoaded && (migrated || actual->state == IBV_MIG_ARMED)) {
+    m.phase = kArmed;
+    m.backoff.reset();
+    ++site.counters.path_rearms;
+    if (std::exchange(m.announce, false)) {
+      site.log.say_limited(concat("has an alternate path to ", party_.describe(),
+                                  " again: ", party_.describe(m.alternate)),
+                           now);
+    }
+  }
+  if (!migrated && actual->state != IBV_MIG_MIGRATED) return;
+  m.phase = kUnarmed;
+  m.awaits_answer = false;
+  m.backoff.reset();
+  if (!migrated) return;
+
+  ++site.counters.path_migrations;
+  m.announce = true;
+  site.log.say_limited(concat("migrated its path to ", party_.describe(), " from ",
+                              party_.describe(path_), " onto ", party_.describe(m.alternate)),
+                       now);
+  path_ = m.alternate;
+  port_generation_ = site.generation(path_.local);
+  return_due_ = now + 2s * (1 << returns_);
+  report_route();
+}
+
+bool Connection::migrate(TimePoint now) {
+  if (state_ != State::kUp) return false;
+  const wire::Path before = path_;
+  read_migration_state(now);
+  if (path_ == before && migration_.phase == Migration::Phase::kArmed &&
+      party_.paths().promising(migration_.alternate) && !pair_->force_migration()) {
+    read_migration_state(now);
+    party_.carrier.probe(lane_);  // the peer's adapter follows the next packet
+  }
+  return path_ != before && party_.paths().promising(path_);
+}
+
+std::optional<wire::Path> Connection::home() const {
+  const unsigned rail = lane_ == 0 ? 0 : (lane_ - 1) % verbs::kMaxPorts;
+  const wire::Path path = party_.paths().rail(rail);
+  if (!party_.leader() || path.same_ports(path_) || !party_.paths().usable(path)) return {};
+  return path;
+}
+
+TimePoint Connection::tend_return(TimePoint now) {
+  const auto path = home();
+  if (!path) return kNever;
+  if (now >= return_due_) {
+    party_.send(datagram(Type::kPing, *path));
+    return_due_ = now + 1s;
+  }
+  return return_due_;
+}
+
+// Each return doubles the wait for the next, so that a flapping port is soon left alone.
+void Connection::return_home(wire::Path path, TimePoint now) {
+  if (home() != path) return;
+  const bool by_migration =
+      migration_.phase != Migration::Phase::kUnarmed && migration_.alternate.same_ports(path);
+  returns_ = std::min<std::uint8_t>(returns_ + 1, kMostReturns);
+  if (by_migration && !migrate(now)) return;
+  if (!by_migration) open(path, now);
+  ++party_.site.counters.path_returns;
+}
+
+}  // namespace ibnem::connection

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <tuple>
+
+#include "connection/carrier.h"
+#include "connection/paths.h"
+#include "connection/site.h"
+
+namespace ibnem::connection {
+
+struct StreamName {
+  std::uint64_t peer_key;
+  wire::StreamKind kind;
+  std::uint32_t incarnation;
+
+  bool operator==(const StreamName&) const = default;
+  bool operator<(const StreamName& other) const {
+    return std::tie(peer_key, kind, incarnation) <
+           std::tie(other.peer_key, other.kind, other.incarnation);
+  }
+};
+
+// What all connections of one stream share: who is at the other end, and how to speak to them.
+struct Party {
+  Site& site;
+  Carrier& carrier;
+  StreamName name;
+  wire::Identity remote;
+  std::int32_t rank = -1;  // -1 until known
+  std::int32_t tag = 0;
+  bool was_up = false;
+  bool recovering = false;
+
+  // The end that wins simultaneous connects, and that proposes alternate paths.
+  [[nodiscard]] bool leader() const;
+  [[nodiscard]] PathMap paths() const { return {site.identity().ports, remote.ports}; }
+  [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
+  void send(const wire::Datagram& datagram) const { site.send(datagram, remote); }
+
+  // "rank 5 on node18", and "mlx5_0:1 to LID 12".
+  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::string describe(wire::Path path) const;
+};
+
+}  // namespace ibnem::connection

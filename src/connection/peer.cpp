@@ -1,0 +1,220 @@
+#include "connection/peer.h"
+
+#include "support/text.h"
+
+namespace ibnem::connection {
+namespace {
+
+using wire::Type;
+
+// How long a goodbye waits for its answer. The peer may have exited already.
+constexpr Duration kLinger = 2s;
+
+}  // namespace
+
+Peer::Peer(Party party, TimePoint now)
+    : party_(std::move(party)),
+      main_(party_, 0),
+      last_heard_(now),
+      last_probe_(now),
+      announced_revision_(party_.site.identity().revision) {}
+
+bool Peer::is_connecting() const {
+  return !ending_ && main_.state() != State::kUp && main_.state() != State::kDown;
+}
+
+void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
+  if (datagram.refusal == wire::Refusal::kWrongKey) {
+    on_refusal(datagram.refusal, now);
+    return;
+  }
+  // A process's ports change their addresses, never their number.
+  if (datagram.sender.revision > party_.remote.revision &&
+      datagram.sender.ports.size() >= party_.remote.ports.size()) {
+    party_.remote = datagram.sender;
+  }
+  party_.rank = datagram.rank;
+  switch (datagram.type) {
+    case Type::kPing:
+      party_.site.answer(datagram, Type::kPong);
+      break;
+    case Type::kRefuse:
+      if (datagram.lane == 0) on_refusal(datagram.refusal, now);
+      break;
+    case Type::kBye:
+      party_.site.answer(datagram, Type::kByeAck);
+      end(concat(party_.describe(), " has closed the connection"));
+      break;
+    case Type::kByeAck:
+      if (main_.state() == State::kDisconnecting) end({});
+      break;
+    default:
+      if (datagram.lane != 0 && main_.state() == State::kDisconnecting) break;
+      if (datagram.type == Type::kRequest && datagram.lane == 0 && datagram.recovers) {
+        const std::uint32_t epoch = main_.epoch();
+        main_.receive(datagram, now);
+        if (main_.epoch() != epoch && party_.was_up) party_.recovering = true;
+      } else {
+        lane(datagram.lane).receive(datagram, now);
+      }
+      if (main_.state() == State::kDown) {
+        last_heard_ = now;
+        if (!has_work_) troubled_since_ = kNever;
+      }
+  }
+}
+
+void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
+  using enum wire::Refusal;
+  if (refusal == kBusy) {
+    if (troubled_since_ != kNever) troubled_since_ = now;  // it is alive
+  } else if (refusal == kFinalizing) {
+    end(concat(party_.describe(), " has already finalized"));
+  } else if (refusal == kGone) {
+    give_up("it has closed this connection, or given it up");
+  } else if (!party_.was_up) {
+    give_up("another process answers at its address, so it has probably ended");
+  }
+}
+
+void Peer::note_trouble(TimePoint now) {
+  troubled_since_ = std::min(troubled_since_, now);
+}
+
+void Peer::on_main_fault(const Fault& fault, TimePoint now) {
+  if (main_.state() == State::kUp) {
+    // A path that passes handshakes and loses data must not restart the clock each time round.
+    const Duration longest_retry = 4096ns * (1LL << party_.site.settings.ack_timeout) * 32;
+    if (progressed_ || !fault.path_dead || now - last_heard_ > longest_retry + probe_interval()) {
+      troubled_since_ = now;
+      main_.backoff().reset();
+    }
+    if (!closing_) {
+      party_.site.log.say_limited(concat("lost its path to ", party_.describe(), " (",
+                                         party_.describe(main_.path()), "): ", fault.cause),
+                                  now);
+    }
+    party_.recovering = true;
+  }
+  note_trouble(now);
+  cause_ = fault.cause;
+  avoid_path_ = fault.path_dead;
+  main_.drop(State::kError);
+}
+
+void Peer::on_main_up(TimePoint now) {
+  Site& site = party_.site;
+  if (!party_.was_up) {
+    ++site.counters.connections;
+  } else if (party_.recovering) {
+    ++site.counters.reconnects;
+    if (!closing_) {
+      site.log.say_limited(concat("restored its path to ", party_.describe(), " (",
+                                  party_.describe(main_.path()), ")"),
+                           now);
+    }
+  }
+  party_.was_up = true;
+  party_.recovering = false;
+  progressed_ = false;
+  avoid_path_ = false;
+  last_heard_ = now;
+}
+
+TimePoint Peer::step(TimePoint now) {
+  if (ending_) return kNever;
+  const News news = party_.carrier.take_news();
+  has_work_ = news.has_work;
+  closing_ = news.closing;
+  if (news.abandoned) {
+    end(concat(party_.describe(), " has failed"));
+    return kNever;
+  }
+  if (news.confirmed && main_.state() == State::kAccepting) main_.establish(now);
+  if (main_.take_arrival()) on_main_up(now);
+  if (news.progressed) last_heard_ = now;
+  progressed_ = progressed_ || news.progressed;
+  if (progressed_ && main_.state() == State::kUp) {
+    troubled_since_ = kNever;
+    main_.backoff().reset();
+  }
+  if (main_.state() == State::kDisconnecting || (closing_ && !has_work_)) return say_goodbye(now);
+
+  TimePoint next = tend_main(news, now);
+  next = std::min(next, tend_rails(news, now));
+  return std::min(next, tend_liveness(news, now));
+}
+
+TimePoint Peer::tend_main(const News& news, TimePoint now) {
+  std::optional<Fault> fault = main_.take_fault(now);
+  for (const Fault& reported : news.faults) {
+    if (reported.lane == 0) fault = reported;
+  }
+  if (fault) on_main_fault(*fault, now);
+
+  const std::uint64_t interval = party_.site.settings.apm_test_interval;
+  if (interval != 0 && news.packets_sent - packets_at_test_ >= interval && main_.migrate(now)) {
+    packets_at_test_ = news.packets_sent;
+  }
+
+  const bool wanted = has_work_ || (party_.was_up && main_.state() == State::kError);
+  if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
+  if (main_.has_pair() || main_.state() == State::kConnecting) {
+    if (main_.state() != State::kUp) note_trouble(now);
+    const TimePoint next = main_.step(now);
+    return main_.state() == State::kError ? now : next;
+  }
+  if (!wanted) return kNever;
+
+  note_trouble(now);
+  if (now < main_.backoff().due() && main_.state() == State::kError) return main_.backoff().due();
+  const PathMap paths = party_.paths();
+  std::optional<wire::Path> path = main_.path();
+  if (avoid_path_) {
+    path = paths.away_from(main_.path());
+  } else if (!paths.promising(*path)) {
+    const std::vector<wire::Path> candidates = paths.candidates();
+    path = candidates.empty() ? std::nullopt : std::optional(candidates.front());
+  }
+  if (!path) {
+    if (cause_.empty()) cause_ = "no active port here has the link layer of one of its ports";
+    return kNever;  // a port event brings us back
+  }
+  main_.open(*path, now);
+  return main_.backoff().due();
+}
+
+TimePoint Peer::say_goodbye(TimePoint now) {
+  if (main_.state() != State::kDisconnecting) {
+    if (!party_.was_up && main_.state() == State::kDown) {
+      end({});
+      return kNever;
+    }
+    for (const auto& rail : rails_) rail->drop(State::kDown);
+    main_.drop(State::kDisconnecting);
+    main_.backoff().reset();
+    goodbye_ends_ = now + kLinger;
+  }
+  if (now >= goodbye_ends_) {
+    end({});
+    return kNever;
+  }
+  flow::Backoff& backoff = main_.backoff();
+  if (now >= backoff.due()) {
+    party_.send(party_.datagram(Type::kBye, main_.path()));
+    const std::vector<wire::Path> paths = party_.paths().candidates();
+    if (backoff.attempts() > 0 && !paths.empty()) {
+      party_.send(party_.datagram(Type::kBye, paths[backoff.attempts() % paths.size()]));
+    }
+    backoff.schedule(now, party_.site.random);
+  }
+  return std::min(backoff.due(), goodbye_ends_);
+}
+
+void Peer::end(std::string cause) {
+  for (const auto& rail : rails_) rail->drop(State::kDown);
+  main_.drop(State::kDown);
+  ending_ = std::move(cause);
+}
+
+}  // namespace ibnem::connection

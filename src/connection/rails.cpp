@@ -1,0 +1,74 @@
+// A stream's further queue pairs. They are made when a large message wants them, and a broken one
+// is simply dropped: its reads are repeated on the others.
+#include "connection/peer.h"
+
+namespace ibnem::connection {
+namespace {
+
+constexpr unsigned kRailAttempts = 7;
+// Long enough for a new connection to carry what it was made for.
+constexpr Duration kLeastTenure = 5ms;
+
+}  // namespace
+
+Connection* Peer::find_lane(std::uint8_t lane) {
+  if (lane == 0) return &main_;
+  for (const auto& rail : rails_) {
+    if (rail->lane() == lane) return rail.get();
+  }
+  return nullptr;
+}
+
+Connection& Peer::lane(std::uint8_t lane) {
+  Connection* found = find_lane(lane);
+  return found != nullptr ? *found
+                          : *rails_.emplace_back(std::make_unique<Connection>(party_, lane));
+}
+
+TimePoint Peer::tend_rails(const News& news, TimePoint now) {
+  const PathMap paths = party_.paths();
+  if (news.wants_rails && main_.state() == State::kUp) {
+    for (unsigned index = 0; index < paths.rail_count(); ++index) {
+      for (unsigned pair = 0; pair < party_.site.settings.qps_per_port; ++pair) {
+        const wire::Path path = paths.rail(index, pair);
+        if (!paths.promising(path) || (pair == 0 && path.same_ports(main_.path()))) continue;
+        Connection& rail = lane(1 + pair * verbs::kMaxPorts + index);
+        if (rail.state() != State::kDown || now < rail.backoff().due()) continue;
+        rail.backoff().reset();
+        rail.open(path, now);
+      }
+    }
+  }
+
+  TimePoint next = kNever;
+  for (const auto& rail : rails_) {
+    if (rail->take_arrival()) ++party_.site.counters.rail_connections;
+    const bool reported = std::any_of(news.faults.begin(), news.faults.end(),
+                                      [&](const Fault& f) { return f.lane == rail->lane(); });
+    const bool hopeless = rail->state() == State::kConnecting &&
+                          (!rail->has_pair() || rail->backoff().attempts() > kRailAttempts);
+    if (reported || hopeless || rail->take_fault(now)) {
+      rail->release(main_.path());
+      if (!hopeless) next = now;  // one round of attempts at once, and more with each probe
+    }
+    next = std::min(next, rail->step(now));
+  }
+  return next;
+}
+
+std::optional<TimePoint> Peer::idle_since(unsigned adapter, TimePoint now) const {
+  const bool idle = main_.state() == State::kUp && !has_work_ && now - last_heard_ >= kLeastTenure;
+  if (!idle || party_.site.ports()[main_.path().local].address.adapter != adapter) return {};
+  return last_heard_;
+}
+
+void Peer::give_up_pairs() {
+  for (const auto& rail : rails_) {
+    if (rail->has_pair()) rail->release(main_.path());
+  }
+  main_.release(main_.path());
+  troubled_since_ = kNever;
+  ++party_.site.counters.connections_recycled;
+}
+
+}  // namespace ibnem::connection

@@ -1,0 +1,99 @@
+#include "connection/site.h"
+
+#include "connection/paths.h"
+#include "support/system.h"
+
+namespace ibnem::connection {
+
+wire::StreamKind mirrored(wire::StreamKind kind) {
+  using enum wire::StreamKind;
+  if (kind == kPeer) return kPeer;
+  return kind == kDialed ? kAnswered : kDialed;
+}
+
+Site::Site(const Settings& given, Counters& tally, Log& logger, std::vector<verbs::Port> ports)
+    : settings(given),
+      counters(tally),
+      log(logger),
+      random(random_key()),
+      identity_{random_key(), 0, wire::tidy_host_name(host_name())},
+      ports_(std::move(ports)),
+      contacts_(ports_.size()),
+      generations_(ports_.size()) {
+  for (const verbs::Port& port : ports_) identity_.ports.push_back(port.address);
+}
+
+void Site::publish(unsigned port) {
+  identity_.ports[port] = ports_[port].address;
+  ++identity_.revision;
+}
+
+Failure Site::open_contacts(unsigned adapter, const std::shared_ptr<verbs::Device>& device) {
+  for (unsigned port = 0; port < ports_.size(); ++port) {
+    if (ports_[port].address.adapter != adapter || contacts_[port]) continue;
+    auto contact = ContactPort::create(device, ports_[port]);
+    if (!contact) return contact.error();
+    contacts_[port] = std::move(*contact);
+    ports_[port].address.contact_qpn = contacts_[port]->number();
+    publish(port);
+  }
+  return {};
+}
+
+bool Site::refresh(unsigned port, const verbs::Device* device) {
+  const verbs::Port before = ports_[port];
+  verbs::Port& now = ports_[port];
+  const verbs::Port queried =
+      device != nullptr ? verbs::query_port(*device, before.number, settings) : verbs::Port{};
+  if (queried.address.active) {
+    now = queried;
+    now.address.adapter = before.address.adapter;
+    now.address.contact_qpn = before.address.contact_qpn;
+  } else {
+    // A dead port's attributes mean little, and it will most likely come back as it was.
+    now.address.active = false;
+    now.trouble = device != nullptr ? queried.trouble : "its adapter has failed";
+  }
+  const bool moved = now.address.lid != before.address.lid ||
+                     now.address.gid != before.address.gid || now.gid_index != before.gid_index ||
+                     now.pkey_index != before.pkey_index;
+  if (!moved && now.address == before.address) return false;
+  if (moved) strand_pairs(port);
+  if (contacts_[port] && now.pkey_index != before.pkey_index) {
+    contacts_[port]->restart(now);  // on failure it asks for another
+  }
+  publish(port);
+  return true;
+}
+
+void Site::send(wire::Datagram datagram, const wire::Identity& to) {
+  const wire::Path path = datagram.path;
+  if (!PathMap{identity_.ports, to.ports}.usable(path) || !contacts_[path.local]) return;
+  const std::uint64_t quoted_key = datagram.sender.key;
+  datagram.sender = identity_;
+  if (datagram.refusal == wire::Refusal::kWrongKey) datagram.sender.key = quoted_key;
+  datagram.target_key = to.key;
+  datagram.group = group;
+  datagram.rank = rank;
+  const verbs::PortAddress& remote = to.ports[path.remote];
+  contacts_[path.local]->send(
+      datagram,
+      verbs::address_vector(ports_[path.local], path.local_bits, remote, path.remote_bits),
+      remote.contact_qpn);
+}
+
+void Site::answer(const wire::Datagram& question, wire::Type type, wire::Refusal refusal) {
+  wire::Datagram datagram;
+  datagram.type = type;
+  datagram.refusal = refusal;
+  // A stranger gets its wrong key back, by which it finds its stream, and does not learn ours.
+  datagram.sender.key = question.target_key;
+  datagram.path = question.path.mirrored();
+  datagram.kind = mirrored(question.kind);
+  datagram.incarnation = question.incarnation;
+  datagram.lane = question.lane;
+  datagram.epoch = question.epoch;
+  send(datagram, question.sender);
+}
+
+}  // namespace ibnem::connection

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <bitset>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "connection/contact_port.h"
+#include "flow/backoff.h"
+#include "support/counters.h"
+#include "support/log.h"
+
+namespace ibnem::connection {
+
+// This process as its peers see it: its identity and its ports. Guarded by the control lock.
+class Site {
+ public:
+  Site(const Settings& given, Counters& tally, Log& logger, std::vector<verbs::Port> ports);
+
+  // Gives each of the adapter's ports a contact pair, if it has none.
+  Failure open_contacts(unsigned adapter, const std::shared_ptr<verbs::Device>& device);
+  void close_contact(unsigned port) { contacts_[port].reset(); }
+  // Queries a port again; with no device, the port is dead. Returns whether it changed.
+  bool refresh(unsigned port, const verbs::Device* device);
+
+  // Fills in who we are, and sends along the datagram's path.
+  void send(wire::Datagram datagram, const wire::Identity& to);
+  // Answers a datagram that belongs to no stream here, by the path that it came.
+  void answer(const wire::Datagram& question, wire::Type type,
+              wire::Refusal refusal = wire::Refusal::kNone);
+
+  [[nodiscard]] const wire::Identity& identity() const { return identity_; }
+  [[nodiscard]] const std::vector<verbs::Port>& ports() const { return ports_; }
+  [[nodiscard]] ContactPort* contact(unsigned port) const { return contacts_[port].get(); }
+  // Rises whenever the port's address changes, which strands the pairs that use it.
+  [[nodiscard]] std::uint32_t generation(unsigned port) const { return generations_[port]; }
+  void strand_pairs(unsigned port) { ++generations_[port]; }
+
+  const Settings& settings;
+  Counters& counters;
+  Log& log;
+  flow::Random random;
+  std::uint64_t group = 0;
+  std::int32_t rank = 0;
+  // Adapters on which a connection is waiting for a queue pair.
+  std::bitset<verbs::kMaxAdapters> short_of_pairs;
+
+ private:
+  void publish(unsigned port);
+
+  wire::Identity identity_;
+  std::vector<verbs::Port> ports_;
+  std::vector<std::unique_ptr<ContactPort>> contacts_;
+  std::vector<std::uint32_t> generations_;
+};
+
+// A stream's kind as its other end names it.
+wire::StreamKind mirrored(wire::StreamKind kind);
+
+}  // namespace ibnem::connection

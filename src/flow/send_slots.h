@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace ibnem::flow {
+
+// Work requests in flight on all pairs of one CQ. Any of them may be flushed, signaled or not, so
+// the CQ has an entry for each.
+struct CqBudget {
+  std::uint32_t size = 0;
+  std::uint32_t used = 0;
+
+  [[nodiscard]] bool exhausted() const { return used == size; }
+};
+
+// One send queue's slots, and which requests to signal. A slot comes free only when its own or a
+// later request's completion is polled.
+class SendSlots {
+ public:
+  SendSlots(std::uint32_t depth, CqBudget& budget)
+      : budget_(budget), depth_(depth), interval_(std::clamp(depth / 2, 1U, 16U)) {}
+  SendSlots(const SendSlots&) = delete;
+  SendSlots& operator=(const SendSlots&) = delete;
+  ~SendSlots() { complete(posted_); }
+
+  [[nodiscard]] bool has_room() const {
+    return posted_ - completed_ < depth_ && !budget_.exhausted();
+  }
+
+  // Takes a slot, and returns whether its request must be signaled. Past half the budget all are,
+  // since unsignaled requests on idle pairs hold their share for good.
+  bool take(bool signal) {
+    ++posted_;
+    ++budget_.used;
+    signal = signal || posted_ - signaled_ >= interval_ || 2 * budget_.used > budget_.size;
+    if (signal) signaled_ = posted_;
+    return signal;
+  }
+  // The number of the request last taken.
+  [[nodiscard]] std::uint32_t serial() const { return posted_; }
+
+  void complete(std::uint32_t serial) {
+    if (is_complete(serial)) return;
+    budget_.used -= serial - completed_;
+    completed_ = serial;
+  }
+  [[nodiscard]] bool is_complete(std::uint32_t serial) const {
+    return static_cast<std::int32_t>(serial - completed_) <= 0;
+  }
+  [[nodiscard]] bool awaits_completion() const { return !is_complete(signaled_); }
+
+ private:
+  CqBudget& budget_;
+  std::uint32_t depth_;
+  std::uint32_t interval_;
+  std::uint32_t posted_ = 0;
+  std::uint32_t signaled_ = 0;
+  std::uint32_t completed_ = 0;
+};
+
+}  // namespace ibnem::flow

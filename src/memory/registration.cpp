@@ -1,0 +1,60 @@
+#include "memory/registration.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "support/system.h"
+#include "support/text.h"
+
+namespace ibnem::memory {
+
+Result<Registration::Pin> Registration::make_pin(
+    const std::shared_ptr<verbs::Device>& device) const {
+  verbs::MemoryRegion region(ibv_reg_mr(device->domain(), start_, bytes_, access_));
+  if (!region) return verbs::last_error("ibv_reg_mr");
+  return Pin{device, std::move(region)};
+}
+
+Registration::Pin Registration::exchange(unsigned adapter, Pin pin) {
+  std::swap(pins_[adapter], pin);
+  return pin;
+}
+
+Failure Registration::add(const verbs::Devices& devices) {
+  for (unsigned adapter = 0; adapter < devices.size(); ++adapter) {
+    if (!devices[adapter] || valid_on(adapter, devices[adapter].get())) continue;
+    auto pin = make_pin(devices[adapter]);
+    if (!pin) return pin.error();
+    exchange(adapter, std::move(*pin));
+  }
+  return {};
+}
+
+std::size_t PinnedPages::round_up(std::size_t bytes) {
+  return (bytes + page_size() - 1) / page_size() * page_size();
+}
+
+void PinnedPages::Unmapper::operator()(std::byte* pages) const {
+  munmap(pages, bytes);
+}
+
+Result<std::unique_ptr<PinnedPages>> PinnedPages::create(std::size_t bytes,
+                                                         const verbs::Devices& devices) {
+  bytes = round_up(bytes);
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    return Error{concat("cannot allocate ", format_bytes(bytes), ": ", describe_errno(errno))};
+  }
+  std::unique_ptr<PinnedPages> pages(new PinnedPages(static_cast<std::byte*>(start), bytes));
+  if (const auto failure = pages->registration_.add(devices)) {
+    rlimit limit{};
+    const bool limited = getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return Error{concat("cannot pin another ", format_bytes(bytes), ": ", failure->message,
+                        ". The locked-memory limit is ",
+                        limited ? format_bytes(limit.rlim_cur) : "unlimited",
+                        "; it should be raised with \"ulimit -l unlimited\" on compute nodes.")};
+  }
+  return pages;
+}
+
+}  // namespace ibnem::memory

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "memory/registration.h"
+#include "memory/unmap_monitor.h"
+#include "support/counters.h"
+
+namespace ibnem::memory {
+
+// Registers the application's buffers, and keeps those whose release the monitor can see.
+// A transfer holds its own share of a registration, so eviction never disturbs it.
+// Not thread-safe.
+class RegistrationCache {
+ public:
+  enum class Use { kSource, kDestination };
+  struct Limits {
+    std::size_t entries;
+    std::uint64_t bytes;
+  };
+
+  // With no monitor nothing is kept.
+  RegistrationCache(std::shared_ptr<UnmapMonitor> monitor, Limits limits, Counters& counters)
+      : monitor_(std::move(monitor)), limits_(limits), counters_(counters) {}
+
+  // Null if the buffer cannot be registered.
+  std::shared_ptr<Registration> acquire(const void* buffer, std::size_t bytes, Use use,
+                                        const verbs::Devices& devices);
+  void clear();
+
+ private:
+  struct Entry {
+    Use use;
+    Range range;
+    std::shared_ptr<Registration> registration;
+  };
+  using Entries = std::list<Entry>;  // least recently used first
+  // By start. No entry contains another, so the ends are in order too.
+  using Index = std::map<std::uintptr_t, Entries::iterator>;
+
+  Index& index(Use use) { return indexes_[static_cast<int>(use)]; }
+  bool apply_releases();
+  std::shared_ptr<Registration> find(Range range, Use use);
+  bool watch(Range range);
+  void insert(Entry entry);
+  void erase(Entries::iterator entry);
+
+  std::shared_ptr<UnmapMonitor> monitor_;
+  Limits limits_;
+  Counters& counters_;
+  Entries entries_;
+  std::array<Index, 2> indexes_;
+  std::uint64_t bytes_ = 0;
+  std::uint64_t cursor_ = 0;
+  std::vector<Range> watched_;  // saves reading the process's map on every miss
+};
+
+}  // namespace ibnem::memory

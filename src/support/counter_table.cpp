@@ -1,0 +1,60 @@
+#include <array>
+
+#include "support/counters.h"
+
+namespace ibnem {
+namespace {
+
+constexpr auto kCounters = std::to_array<Counter>({
+    {"packets_sent", &Counters::packets_sent, "Data packets sent, replays aside."},
+    {"packets_received", &Counters::packets_received, "Data packets accepted."},
+    {"acks_sent", &Counters::acks_sent, "Bare acknowledgements sent."},
+    {"credit_stalls", &Counters::credit_stalls, "Times that sends to a peer waited for a credit."},
+    {"vbuf_stalls", &Counters::vbuf_stalls, "Times that sends to a peer waited for a buffer."},
+    {"replayed_packets", &Counters::replayed_packets, "Packets sent again on a new queue pair."},
+    {"packets_rejected", &Counters::packets_rejected,
+     "Packets dropped as malformed, repeated, out of order or from a retired queue pair."},
+    {"rdma_bytes", &Counters::rdma_bytes, "Bytes that this process fetched by RDMA read."},
+    {"rdma_reads", &Counters::rdma_reads, "RDMA reads that fetched them."},
+    {"copy_fallbacks", &Counters::copy_fallbacks,
+     "Large messages into contiguous buffers that had to be copied instead of read."},
+    {"srq_limit_events", &Counters::srq_limit_events, "Times that an SRQ fell below its limit."},
+    {"srq_fill", &Counters::srq_fill, "Fill level now, of the fullest SRQ."},
+    {"srq_fill_peak", &Counters::srq_fill_peak, "Highest fill level of any SRQ."},
+    {"srq_posted", &Counters::srq_posted, "Receives posted now, on the fullest SRQ."},
+    {"srq_posted_peak", &Counters::srq_posted_peak, "Most receives ever posted on one SRQ."},
+    {"pinned_bytes", &Counters::pinned_bytes, "ibnem's own pinned buffers now, not the user's."},
+    {"pinned_bytes_peak", &Counters::pinned_bytes_peak, "The most that they ever were."},
+    {"regcache_hits", &Counters::regcache_hits, "User buffers found already registered."},
+    {"regcache_misses", &Counters::regcache_misses, "User buffers that were not."},
+    {"regcache_invalidations", &Counters::regcache_invalidations,
+     "Registrations dropped because their memory was released."},
+    {"connections", &Counters::connections, "Streams that were connected to a peer."},
+    {"connections_recycled", &Counters::connections_recycled,
+     "Idle queue pairs given up because the adapter was short of them."},
+    {"rail_connections", &Counters::rail_connections,
+     "Further queue pairs connected for striping."},
+    {"queue_pairs", &Counters::queue_pairs,
+     "Queue pairs that exist now, handshake pairs included."},
+    {"handshake_retries", &Counters::handshake_retries, "Handshake datagrams sent again."},
+    {"handshakes_refused", &Counters::handshakes_refused,
+     "Datagrams refused for a wrong key, version or format."},
+    {"reconnects", &Counters::reconnects, "Streams resumed on a new queue pair after a fault."},
+    {"path_migrations", &Counters::path_migrations,
+     "Queue pairs that moved to their alternate path."},
+    {"path_rearms", &Counters::path_rearms, "Alternate paths loaded and confirmed as armed."},
+    {"path_returns", &Counters::path_returns, "Moves back to a port that was repaired."},
+    {"peers_lost", &Counters::peers_lost, "Streams given up."},
+    {"async_events", &Counters::async_events, "Asynchronous events that the adapters raised."},
+    {"adapter_resets", &Counters::adapter_resets,
+     "Times that an adapter's queues were rebuilt after an error."},
+});
+static_assert(kCounters.size() * sizeof(std::uint64_t) == sizeof(Counters));
+
+}  // namespace
+
+std::span<const Counter> counter_table() {
+  return kCounters;
+}
+
+}  // namespace ibnem

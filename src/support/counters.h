@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "support/result.h"
+
+namespace ibnem {
+
+// counter_table() gives each member's meaning.
+struct Counters {
+  // Kept under the data lock.
+  std::uint64_t packets_sent;
+  std::uint64_t packets_received;
+  std::uint64_t acks_sent;
+  std::uint64_t credit_stalls;
+  std::uint64_t vbuf_stalls;
+  std::uint64_t replayed_packets;
+  std::uint64_t packets_rejected;
+  std::uint64_t rdma_bytes;
+  std::uint64_t rdma_reads;
+  std::uint64_t copy_fallbacks;
+  std::uint64_t srq_limit_events;
+  std::uint64_t srq_fill_peak;
+  std::uint64_t srq_posted_peak;
+  std::uint64_t pinned_bytes_peak;
+  // Kept by the calling thread.
+  std::uint64_t regcache_hits;
+  std::uint64_t regcache_misses;
+  std::uint64_t regcache_invalidations;
+  // Kept under the control lock.
+  std::uint64_t connections;
+  std::uint64_t connections_recycled;
+  std::uint64_t rail_connections;
+  std::uint64_t handshake_retries;
+  std::uint64_t handshakes_refused;
+  std::uint64_t reconnects;
+  std::uint64_t path_migrations;
+  std::uint64_t path_rearms;
+  std::uint64_t path_returns;
+  std::uint64_t peers_lost;
+  std::uint64_t async_events;
+  std::uint64_t adapter_resets;
+  // Levels, read when a snapshot is taken.
+  std::uint64_t srq_fill;
+  std::uint64_t srq_posted;
+  std::uint64_t pinned_bytes;
+  std::uint64_t queue_pairs;
+};
+
+struct Counter {
+  const char* name;
+  std::uint64_t Counters::*member;
+  const char* help;
+};
+
+std::span<const Counter> counter_table();
+
+// Writes the counters and the rank as one flat JSON object, to a new file in `folder`.
+Failure write_counters(const Counters& counters, const std::string& folder, int rank);
+
+}  // namespace ibnem

@@ -1,0 +1,67 @@
+#include <array>
+
+#include "support/settings.h"
+
+namespace ibnem {
+namespace {
+
+using Number = Setting::Number;
+constexpr std::uint64_t kKiB = 1024;
+constexpr std::uint64_t kMiB = 1024 * kKiB;
+constexpr std::uint64_t kGiB = 1024 * kMiB;
+
+constexpr auto kSettings = std::to_array<Setting>({
+    {"DEVICES", &Settings::devices, "",
+     "Adapters or ports to use, such as mlx5_0 or mlx5_0:1,mlx5_1:1. A leading ^ excludes the "
+     "list. Empty: every active InfiniBand port, else every active RoCE port."},
+    {"GID_INDEX", Number{&Settings::gid_index, 0, 255}, "auto",
+     "GID table entry to use. auto prefers RoCE v2 over IPv4, then routed v2 over IPv6, then the "
+     "rest."},
+    {"PKEY", Number{&Settings::pkey, 1, 0xffff}, "auto",
+     "Partition key to use, by value. auto takes the first key with full membership."},
+    {"SERVICE_LEVEL", Number{&Settings::service_level, 0, 15}, "0",
+     "Service level of all traffic."},
+    {"SRQ_SIZE", Number{&Settings::srq_size, 2, 65536}, "128",
+     "Receives that each adapter's shared receive queue holds at first, and when traffic is "
+     "light."},
+    {"SRQ_LIMIT", Number{&Settings::srq_limit, 1, 65535}, "auto",
+     "With fewer receives posted than this, the fill level doubles. auto is a quarter of "
+     "SRQ_SIZE."},
+    {"SRQ_MAX_SIZE", Number{&Settings::srq_max_size, 2, 65536}, "4096",
+     "Capacity of each shared receive queue. The adapter and PINNED_MAX may lower it."},
+    {"VBUF_SIZE", Number{&Settings::vbuf_size, 256, kMiB, true}, "8320",
+     "Size of a packet buffer, headers included. Two processes use the smaller of their sizes."},
+    {"EAGER_THRESHOLD", Number{&Settings::eager_threshold, 0, kGiB, true}, "16K",
+     "Longer messages wait for their receive and move by RDMA read."},
+    {"CREDITS", Number{&Settings::credits, 1, 4096}, "64",
+     "Packets in flight to one peer, up to a quarter of the send buffers that PINNED_MAX allows."},
+    {"PINNED_MAX", Number{&Settings::pinned_max, 16 * kKiB, 1024 * kGiB, true}, "auto",
+     "Cap on ibnem's own pinned buffers, over all adapters. auto is 16 MiB, or half the "
+     "locked-memory limit if that is less."},
+    {"REGCACHE_SIZE", Number{&Settings::regcache_size, 0, 1024 * kGiB, true}, "auto",
+     "Application memory that may stay registered between messages; 0 switches the cache off. auto "
+     "is 1 GiB, or half the locked-memory limit if that is less."},
+    {"QPS_PER_PORT", Number{&Settings::qps_per_port, 1, 4}, "1",
+     "Queue pairs on each port over which a large message is striped."},
+    {"APM", &Settings::apm, "on", "Automatic path migration, wherever a second path exists."},
+    {"APM_TEST_INTERVAL", Number{&Settings::apm_test_interval, 0, 1000000000}, "0",
+     "To test a fabric, force a path migration after every so many packets to a peer. 0 is never."},
+    {"ACK_TIMEOUT", Number{&Settings::ack_timeout, 1, 31}, "14",
+     "The adapter resends after 4.096 microseconds times two to this power."},
+    {"RETRY_COUNT", Number{&Settings::retry_count, 0, 7}, "6",
+     "Resends after which the adapter calls a path dead. With 7, Soft-RoCE never does."},
+    {"RECOVERY_TIMEOUT", Number{&Settings::recovery_timeout, 1, 1000000}, "60",
+     "Seconds that a peer may stay unreachable before its requests fail."},
+    {"STATS_DIR", &Settings::stats_dir, "",
+     "Folder in which each process writes its counters, as JSON, when it finalizes."},
+    {"VERBOSE", &Settings::verbose, "off",
+     "Rank 0 prints the ports, paths and modes chosen, and why."},
+});
+
+}  // namespace
+
+std::span<const Setting> setting_table() {
+  return kSettings;
+}
+
+}  // namespace ibnem

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "support/result.h"
+
+namespace ibnem {
+
+class UniqueFd {
+ public:
+  explicit UniqueFd(int fd = -1) : fd_(fd) {}
+  UniqueFd(UniqueFd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  UniqueFd& operator=(UniqueFd other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~UniqueFd();
+
+  [[nodiscard]] int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_;
+};
+
+// An eventfd by which one thread wakes another.
+class Doorbell {
+ public:
+  static Result<Doorbell> create();
+  void ring() const;
+  void clear() const;
+  [[nodiscard]] int fd() const { return fd_.get(); }
+
+ private:
+  explicit Doorbell(UniqueFd fd) : fd_(std::move(fd)) {}
+  UniqueFd fd_;
+};
+
+Failure make_nonblocking(int fd);
+// Starts a thread that takes no signals: those belong to the application.
+Result<std::thread> start_thread(const char* name, std::function<void()> body);
+std::string host_name();
+std::size_t page_size();
+std::uint64_t random_key();
+// Raises the soft locked-memory limit to the hard one, and returns the limit then in force.
+std::uint64_t raise_locked_memory_limit();
+
+}  // namespace ibnem

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ibnem {
+
+inline void append(std::string& text, std::string_view part) {
+  text += part;
+}
+void append(std::string& text, std::integral auto number) {
+  text += std::to_string(number);
+}
+
+// Joins strings and integers.
+std::string concat(const auto&... parts) {
+  std::string text;
+  (append(text, parts), ...);
+  return text;
+}
+
+std::string_view trim(std::string_view text);
+// The trimmed, non-empty pieces between separators.
+std::vector<std::string_view> split(std::string_view text, char separator);
+// "64 KiB", in the largest unit that divides the size.
+std::string format_bytes(std::uint64_t bytes);
+std::string describe_errno(int code);
+
+}  // namespace ibnem

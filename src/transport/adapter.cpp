@@ -1,0 +1,67 @@
+#include "transport/adapter.h"
+
+#include "support/text.h"
+
+namespace ibnem::transport {
+namespace {
+
+constexpr std::uint64_t kDefaultCap = 16 << 20;
+constexpr int kSendDepth = 128;
+constexpr int kSendBudget = 4096;
+constexpr std::uint32_t kLeastBuffers = MemoryPlan::kReserve + 1;
+
+MemoryPlan divide(std::uint64_t cap, const Settings& settings, unsigned adapters,
+                  std::uint64_t contact_bytes) {
+  const std::uint64_t half = (cap - std::min(cap, contact_bytes)) / 2;
+  MemoryPlan plan{cap, contact_bytes, memory::PoolShape::fit(settings.vbuf_size, half),
+                  memory::PoolShape::fit(settings.vbuf_size, half / adapters)};
+  // No peer may hold more than a quarter of the send buffers.
+  plan.window = std::clamp<std::uint64_t>(plan.send.capacity() / 4, 1, settings.credits);
+  return plan;
+}
+
+bool workable(const MemoryPlan& plan) {
+  return plan.send.capacity() >= kLeastBuffers && plan.receive.capacity() >= kLeastBuffers;
+}
+
+flow::FillLevel fill_level(const ibv_device_attr& limits, const Settings& settings,
+                           const MemoryPlan& plan) {
+  const std::uint64_t capacity =
+      std::min<std::uint64_t>({settings.srq_max_size, plan.receive.capacity(),
+                               static_cast<std::uint64_t>(limits.max_srq_wr),
+                               static_cast<std::uint64_t>(limits.max_cqe / 2)});
+  return flow::FillLevel(settings.srq_size, settings.srq_limit,
+                         std::max<std::uint64_t>(capacity, 2));
+}
+
+}  // namespace
+
+Result<MemoryPlan> MemoryPlan::make(const Settings& settings, std::uint64_t locked_limit,
+                                    unsigned adapters, std::uint64_t contact_bytes) {
+  // The kernel charges a send buffer once for each adapter that it is registered with.
+  const bool automatic = settings.pinned_max == kAuto;
+  const std::uint64_t cap =
+      automatic ? std::min(kDefaultCap, locked_limit / (1 + adapters)) : settings.pinned_max;
+  const MemoryPlan plan = divide(cap, settings, adapters, contact_bytes);
+  if (workable(plan)) return plan;
+
+  std::uint64_t need = 64 << 10;
+  while (!workable(divide(need, settings, adapters, contact_bytes))) need += 64 << 10;
+  if (automatic && cap < kDefaultCap) {
+    return Error{concat("cannot pin ", format_bytes(need * (1 + adapters)),
+                        ": the locked-memory limit is ", format_bytes(locked_limit),
+                        ". Raise it with \"ulimit -l unlimited\" on the compute nodes.")};
+  }
+  return Error{concat("cannot fit its buffers in ", format_bytes(cap), ". Raise ", kSettingPrefix,
+                      "PINNED_MAX to ", format_bytes(need), " or more, or lower VBUF_SIZE.")};
+}
+
+Adapter::Adapter(unsigned number, const verbs::Device& device, const Settings& settings,
+                 const MemoryPlan& plan)
+    : index(number),
+      name(device.name()),
+      send_depth(std::min(kSendDepth, device.limits().max_qp_wr)),
+      budget{static_cast<std::uint32_t>(std::min(kSendBudget, device.limits().max_cqe / 2))},
+      receives(number, plan.receive, fill_level(device.limits(), settings, plan)) {}
+
+}  // namespace ibnem::transport

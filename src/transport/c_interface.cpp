@@ -1,0 +1,171 @@
+#include <ibnem/ibnem.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "support/text.h"
+#include "transport/endpoint.h"
+
+namespace {
+
+using ibnem::transport::Endpoint;
+using ibnem::transport::Stream;
+
+static_assert(IBNEM_MAX_ADAPTERS == ibnem::verbs::kMaxAdapters);
+
+Endpoint& self(ibnem_endpoint* endpoint) {
+  return *static_cast<Endpoint*>(endpoint);
+}
+
+Stream& self(ibnem_stream* stream) {
+  return *static_cast<Stream*>(stream);
+}
+
+// No exception may cross into C. In practice only allocation throws.
+template <typename T, typename Call>
+T guarded(T fallback, Call call, char* message = nullptr) noexcept {
+  try {
+    return call();
+  } catch (const std::exception& failure) {
+    if (message != nullptr) {
+      std::snprintf(message, IBNEM_MESSAGE_SIZE, "ibnem: internal failure: %s", failure.what());
+    } else {
+      std::fprintf(stderr, "ibnem: internal failure: %s\n", failure.what());
+    }
+    return fallback;
+  }
+}
+
+template <typename Call>
+void guarded(Call call) noexcept {
+  guarded(0, [&] {
+    call();
+    return 0;
+  });
+}
+
+void explain(const ibnem::Log& log, const ibnem::Error& error, char* message) {
+  std::snprintf(message, IBNEM_MESSAGE_SIZE, "ibnem: %s %s", log.who().c_str(),
+                error.message.c_str());
+}
+
+ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<Stream*> stream, char* message) {
+  if (stream) return *stream;
+  explain(self(endpoint).log(), stream.error(), message);
+  return nullptr;
+}
+
+ibnem_status create(const ibnem_config& config, ibnem_endpoint*& endpoint, char* message) {
+  const auto fail = [&](ibnem_status status, const ibnem::Error& error) {
+    explain(ibnem::Log(config.rank, ibnem::host_name()), error, message);
+    return status;
+  };
+  auto settings = ibnem::read_settings(std::getenv);
+  if (!settings) return fail(IBNEM_FAILED, settings.error());
+  auto selection = ibnem::verbs::select_ports(*settings);
+  if (!selection) return fail(IBNEM_NO_ADAPTER, selection.error());
+  auto created = Endpoint::create(config, *settings, std::move(*selection));
+  if (!created) return fail(IBNEM_FAILED, created.error());
+  endpoint = created->release();
+  return IBNEM_OK;
+}
+
+}  // namespace
+
+ibnem_status ibnem_create(const ibnem_config* config, ibnem_endpoint** endpoint,
+                          char message[IBNEM_MESSAGE_SIZE]) {
+  *endpoint = nullptr;
+  return guarded(
+      IBNEM_FAILED, [&] { return create(*config, *endpoint, message); }, message);
+}
+
+void ibnem_destroy(ibnem_endpoint* endpoint) {
+  const std::unique_ptr<Endpoint> owned(static_cast<Endpoint*>(endpoint));
+  if (owned) guarded([&] { owned->finalize(); });
+}
+
+const char* ibnem_card(ibnem_endpoint* endpoint) {
+  return self(endpoint).card().c_str();
+}
+
+// FNV-1a: the same on every node, which std::hash need not be.
+uint64_t ibnem_group_hash(const char* group) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (; *group != '\0'; ++group) hash = (hash ^ static_cast<uint8_t>(*group)) * 0x100000001b3;
+  return hash;
+}
+
+size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint) {
+  return static_cast<const Endpoint*>(endpoint)->settings().eager_threshold;
+}
+
+int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value) {
+  return guarded(0, [&] {
+    for (const ibnem::Counter& counter : ibnem::counter_table()) {
+      if (std::strcmp(counter.name, name) != 0) continue;
+      *value = self(endpoint).counters().*counter.member;
+      return 1;
+    }
+    return 0;
+  });
+}
+
+ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, int rank, void* context,
+                         char message[IBNEM_MESSAGE_SIZE]) {
+  return guarded<ibnem_stream*>(
+      nullptr, [&] { return unwrap(endpoint, self(endpoint).open(card, rank, context), message); },
+      message);
+}
+
+ibnem_stream* ibnem_dial(ibnem_endpoint* endpoint, const char* card, int tag, void* context,
+                         char message[IBNEM_MESSAGE_SIZE]) {
+  return guarded<ibnem_stream*>(
+      nullptr, [&] { return unwrap(endpoint, self(endpoint).dial(card, tag, context), message); },
+      message);
+}
+
+void ibnem_watch(ibnem_stream* stream, int on) {
+  self(stream).watched = on != 0;
+}
+
+int ibnem_carried(ibnem_stream* stream) {
+  return self(stream).carried;
+}
+
+void ibnem_close(ibnem_stream* stream, ibnem_closing how) {
+  guarded([&] { self(stream).engine.close(self(stream), how); });
+}
+
+int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,
+                   size_t data_bytes) {
+  return guarded(false, [&] {
+    return self(stream).engine.try_send(self(stream), header, header_bytes, data, data_bytes);
+  });
+}
+
+ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op) {
+  return guarded(IBNEM_PENDING, [&] { return self(stream).engine.submit(self(stream), *op); });
+}
+
+ibnem_offer* ibnem_offer_buffer(ibnem_endpoint* endpoint, const void* buffer, size_t bytes,
+                                ibnem_keys* keys) {
+  return guarded<ibnem_offer*>(
+      nullptr, [&] { return self(endpoint).offer(buffer, bytes, *keys).release(); });
+}
+
+void ibnem_withdraw(ibnem_offer* offer) {
+  std::unique_ptr<ibnem_offer>(offer).reset();
+}
+
+ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                        const ibnem_keys* keys, void* buffer, size_t bytes) {
+  op->pull = nullptr;
+  const ibnem_status status = guarded(
+      IBNEM_USE_COPY, [&] { return self(endpoint).pull(self(stream), *op, *keys, buffer, bytes); });
+  return op->pull != nullptr ? IBNEM_PENDING : status;
+}
+
+void ibnem_poll(ibnem_endpoint* endpoint, int busy) {
+  guarded([&] { self(endpoint).poll(busy != 0); });
+}

@@ -1,0 +1,81 @@
+#include "transport/control.h"
+
+namespace ibnem::transport {
+namespace {
+
+// How soon the service threads notice that the application has left, and the longest that credits
+// wait for company.
+constexpr Duration kTick = 10ms;
+constexpr Duration kFlushCheck = 1ms;
+constexpr Duration kOtherThreadsCheck = 100ms;
+
+}  // namespace
+
+Failure Control::open_adapters() {
+  if (auto failure = engine_.grow_send_pool(Clock::now())) return failure;
+  for (const auto& adapter : engine_.adapters()) {
+    const std::shared_ptr<verbs::Device> device = engine_.devices()[adapter->index];
+    if (auto failure = site_.open_contacts(adapter->index, device)) return failure;
+    if (auto failure = engine_.open_queues(*adapter, device)) return failure;
+  }
+  return {};
+}
+
+std::vector<unsigned> Control::ports_of(const Adapter& adapter) const {
+  std::vector<unsigned> ports;
+  for (unsigned port = 0; port < site_.ports().size(); ++port) {
+    if (site_.ports()[port].address.adapter == adapter.index) ports.push_back(port);
+  }
+  return ports;
+}
+
+void Control::receive_datagrams(unsigned port, TimePoint now) {
+  for (const auto& datagram : site_.contact(port)->receive()) {
+    if (datagram && datagram->path.remote == port) {
+      directory_.receive(*datagram, now);
+    } else {
+      ++site_.counters.handshakes_refused;
+    }
+  }
+}
+
+void Control::add_sources(const Adapter& adapter, Wait& wait) {
+  if (const auto& device = engine_.devices()[adapter.index]) wait.add(device->context()->async_fd);
+  if (adapter.completions) wait.add(adapter.completions->fd());
+  for (const unsigned port : ports_of(adapter)) {
+    if (const auto* contact = site_.contact(port)) wait.add(contact->queue().fd());
+  }
+}
+
+Wait Control::serve(unsigned index, const Wait& woken) {
+  const std::lock_guard lock(mutex_);
+  const TimePoint now = Clock::now();
+  Adapter& adapter = *engine_.adapters()[index];
+
+  const auto& device = engine_.devices()[index];
+  if (device && woken.fired(device->context()->async_fd)) read_events(adapter, now);
+  if (adapter.completions && woken.fired(adapter.completions->fd())) {
+    engine_.on_completion_event(adapter);
+  }
+  repair(adapter, now);
+  for (const unsigned port : ports_of(adapter)) {
+    const auto* contact = site_.contact(port);
+    if (contact != nullptr && woken.fired(contact->queue().fd())) receive_datagrams(port, now);
+  }
+
+  if (index == 0 && now >= next_tick_) {
+    next_tick_ = now + kTick;
+    engine_.tick(now);
+  }
+  const TimePoint due = directory_.run(Clock::now());
+  engine_.grow_send_pool(now);  // if it cannot, sends wait for the buffers that it has
+  const bool flushing = engine_.reap_links(now);
+
+  Wait wait;
+  add_sources(adapter, wait);
+  wait.deadline = std::min({due, index == 0 ? next_tick_ : now + kOtherThreadsCheck,
+                            flushing ? now + kFlushCheck : kNever});
+  return wait;
+}
+
+}  // namespace ibnem::transport

@@ -1,0 +1,147 @@
+#include "transport/directory.h"
+
+namespace ibnem::transport {
+namespace {
+
+using connection::StreamName;
+using wire::Refusal;
+using wire::StreamKind;
+using wire::Type;
+
+constexpr TimePoint kAtOnce{};
+
+}  // namespace
+
+DirectoryEntry& Directory::add(StreamName name, wire::Identity remote, const ibnem_caller& caller) {
+  Stream& stream = engine_.add_stream(caller, name.kind == StreamKind::kDialed);
+  stream.entry = &entries_.try_emplace(name, stream, site_, name, std::move(remote), Clock::now())
+                      .first->second;
+  return *stream.entry;
+}
+
+std::uint32_t Directory::last_incarnation(std::uint64_t peer_key) const {
+  const auto found = ended_incarnations_.find(peer_key);
+  return found == ended_incarnations_.end() ? 0 : found->second;
+}
+
+Stream& Directory::open(wire::Identity remote, int rank, void* context) {
+  StreamName name{remote.key, StreamKind::kPeer, last_incarnation(remote.key) + 1};
+  // The peer may have opened it first.
+  for (auto entry = entries_.lower_bound({name.peer_key, name.kind, 0});
+       entry != entries_.end() && entry->first.peer_key == name.peer_key &&
+       entry->first.kind == name.kind;
+       ++entry) {
+    if (engine_.adopt(entry->second.stream, context)) return entry->second.stream;
+    name.incarnation = std::max(name.incarnation, entry->first.incarnation + 1);
+  }
+  Stream& stream = add(name, std::move(remote), {0, rank, 0, 0}).stream;
+  engine_.adopt(stream, context);
+  return stream;
+}
+
+Stream& Directory::dial(wire::Identity remote, int tag, void* context) {
+  const StreamName name{remote.key, StreamKind::kDialed, ++dials_};
+  Stream& stream = add(name, std::move(remote), {0, -1, 0, tag}).stream;
+  engine_.adopt(stream, context);
+  return stream;
+}
+
+void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
+  if (datagram.target_key != site_.identity().key) {
+    ++site_.counters.handshakes_refused;
+    if (datagram.type == Type::kRequest) site_.answer(datagram, Type::kRefuse, Refusal::kWrongKey);
+    return;
+  }
+  const StreamName name{datagram.sender.key, connection::mirrored(datagram.kind),
+                        datagram.incarnation};
+  const auto found = entries_.find(name);
+  if (found == entries_.end() || found->second.peer.ending()) {
+    receive_from_stranger(datagram, name, now);
+  } else {
+    found->second.peer.receive(datagram, now);
+    step(found->second, now);
+  }
+}
+
+void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName name,
+                                      TimePoint now) {
+  const bool gone = datagram.resumes || (name.kind == StreamKind::kPeer &&
+                                         name.incarnation <= last_incarnation(name.peer_key));
+  const auto refuse = [&](Refusal why) { site_.answer(datagram, Type::kRefuse, why); };
+  switch (datagram.type) {
+    case Type::kBye:
+      return site_.answer(datagram, Type::kByeAck);
+    case Type::kPing:
+      return gone ? refuse(Refusal::kGone) : site_.answer(datagram, Type::kPong);
+    case Type::kReply:
+      return refuse(Refusal::kGone);
+    case Type::kRequest:
+      break;
+    default:
+      return;
+  }
+  if (gone || datagram.lane != 0) return refuse(Refusal::kGone);
+  if (finalizing_) return refuse(Refusal::kFinalizing);
+  if (engine_.backlog() >= kBacklog || entries_.contains(name)) return refuse(Refusal::kBusy);
+  DirectoryEntry& entry =
+      add(name, datagram.sender,
+          {datagram.group, datagram.rank, name.kind == StreamKind::kAnswered, datagram.tag});
+  entry.peer.receive(datagram, now);
+  step(entry, now);
+}
+
+void Directory::schedule(DirectoryEntry& entry, TimePoint due) {
+  timers_.erase({entry.due, &entry});
+  entry.due = due;
+  if (due != kNever) timers_.emplace(due, &entry);
+}
+
+void Directory::wake(std::uint32_t slot) {
+  if (Stream* stream = engine_.find_stream(slot)) schedule(*stream->entry, kAtOnce);
+}
+
+void Directory::wake_all() {
+  for (auto& [name, entry] : entries_) schedule(entry, kAtOnce);
+}
+
+// May destroy the entry.
+void Directory::step(DirectoryEntry& entry, TimePoint now) {
+  schedule(entry, std::max(entry.peer.step(now), now + 1ns));
+  if (!entry.peer.ending()) return;
+  schedule(entry, kNever);
+  const StreamName name = entry.peer.party().name;
+  if (name.kind == StreamKind::kPeer && entry.peer.party().was_up) {
+    ended_incarnations_[name.peer_key] =
+        std::max(name.incarnation, last_incarnation(name.peer_key));
+  }
+  engine_.end(entry.stream, *entry.peer.ending());
+  if (engine_.remove_if_done(entry.stream)) entries_.erase(name);
+}
+
+TimePoint Directory::run(TimePoint now) {
+  for (Stream* stream : engine_.take_alerts()) schedule(*stream->entry, kAtOnce);
+  while (!timers_.empty() && timers_.begin()->first <= now) step(*timers_.begin()->second, now);
+  for (unsigned adapter = 0; adapter < verbs::kMaxAdapters; ++adapter) {
+    if (site_.short_of_pairs[adapter]) recycle_pair(adapter, now);
+  }
+  site_.short_of_pairs.reset();
+  return timers_.empty() ? kNever : timers_.begin()->first;
+}
+
+// The stream that has been idle longest gives up its pairs. Its next packet reconnects it.
+void Directory::recycle_pair(unsigned adapter, TimePoint now) {
+  std::vector<std::pair<TimePoint, DirectoryEntry*>> idle;
+  for (auto& [name, entry] : entries_) {
+    if (const auto since = entry.peer.idle_since(adapter, now)) idle.emplace_back(*since, &entry);
+  }
+  std::sort(idle.begin(), idle.end());
+  for (const auto& [since, entry] : idle) {
+    entry->peer.step(now);  // brings its news up to date
+    schedule(*entry, kAtOnce);
+    if (!entry->peer.idle_since(adapter, now)) continue;
+    entry->peer.give_up_pairs();
+    return;
+  }
+}
+
+}  // namespace ibnem::transport

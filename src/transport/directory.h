@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "connection/peer.h"
+#include "transport/engine.h"
+
+namespace ibnem::transport {
+
+struct DirectoryEntry {
+  DirectoryEntry(Stream& data, connection::Site& site, connection::StreamName name,
+                 wire::Identity remote, TimePoint now)
+      : stream(data),
+        carrier(data),
+        peer({site, carrier, name, std::move(remote), data.caller.rank, data.caller.tag}, now) {}
+
+  Stream& stream;
+  Engine::Carrier carrier;
+  connection::Peer peer;
+  TimePoint due = kNever;
+};
+
+// All streams by name: routes datagrams to them and runs their timers. Guarded by the control lock.
+class Directory {
+ public:
+  // Streams that peers may open while the application is outside MPI.
+  static constexpr std::size_t kBacklog = 4096;
+
+  Directory(Engine& engine, connection::Site& site) : engine_(engine), site_(site) {}
+
+  Stream& open(wire::Identity remote, int rank, void* context);
+  Stream& dial(wire::Identity remote, int tag, void* context);
+  void refuse_new_streams() { finalizing_ = true; }
+  [[nodiscard]] bool empty() const { return entries_.empty(); }
+
+  void receive(const wire::Datagram& datagram, TimePoint now);
+  // Has a stream, or every stream, run in the next run().
+  void wake(std::uint32_t slot);
+  void wake_all();
+  // Runs the streams that are due, and returns when the next one is.
+  TimePoint run(TimePoint now);
+
+ private:
+  DirectoryEntry& add(connection::StreamName name, wire::Identity remote,
+                      const ibnem_caller& caller);
+  void receive_from_stranger(const wire::Datagram& datagram, connection::StreamName name,
+                             TimePoint now);
+  [[nodiscard]] std::uint32_t last_incarnation(std::uint64_t peer_key) const;
+  void schedule(DirectoryEntry& entry, TimePoint due);
+  void step(DirectoryEntry& entry, TimePoint now);
+  void recycle_pair(unsigned adapter, TimePoint now);
+
+  Engine& engine_;
+  connection::Site& site_;
+  std::map<connection::StreamName, DirectoryEntry> entries_;
+  std::set<std::pair<TimePoint, DirectoryEntry*>> timers_;
+  // By peer key. A stream that has ended is refused ever after, since its buffers are reused.
+  std::unordered_map<std::uint64_t, std::uint32_t> ended_incarnations_;
+  std::uint32_t dials_ = 0;
+  bool finalizing_ = false;
+};
+
+}  // namespace ibnem::transport

@@ -1,0 +1,163 @@
+#include "transport/endpoint.h"
+
+#include <sched.h>
+
+#include "support/text.h"
+
+namespace ibnem::transport {
+namespace {
+
+using Use = memory::RegistrationCache::Use;
+
+// Empty polls before yielding. Even with a core to itself a rank yields in the end, since its
+// service threads may be bound to the same one.
+constexpr unsigned kSpinWithOwnCore = 4000;
+constexpr unsigned kSpinWhenCrowded = 4;
+
+constexpr std::size_t kMostCachedRegistrations = 1024;
+constexpr std::uint64_t kDefaultCacheBytes = 1 << 30;
+
+}  // namespace
+
+Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
+                   const MemoryPlan& plan, std::vector<Doorbell> bells)
+    : settings_(std::move(settings)),
+      log_(config.rank, host_name()),
+      bells_(std::move(bells)),
+      engine_(config, settings_, plan, std::move(selection.devices), counters_, bells_.front()),
+      site_(settings_, counters_, log_, std::move(selection.ports)),
+      control_(engine_, site_),
+      spin_polls_(config.ranks_on_node > 1 &&
+                          static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()
+                      ? kSpinWhenCrowded
+                      : kSpinWithOwnCore) {
+  site_.group = ibnem_group_hash(config.group);
+  site_.rank = config.rank;
+}
+
+Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
+                                                   const Settings& settings,
+                                                   verbs::Selection selection) {
+  const std::uint64_t locked_limit = raise_locked_memory_limit();
+  auto plan = MemoryPlan::make(settings, locked_limit, selection.devices.size(),
+                               selection.ports.size() * connection::ContactPort::pinned_bytes());
+  if (!plan) return plan.error();
+  // Newer kernels keep pinned pages safe across fork by themselves. This fails if another library
+  // has registered memory already, and then it is too late for anyone.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0 && config.rank == 0) {
+    Log(config.rank, host_name()).say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
+  }
+  std::vector<Doorbell> bells;
+  while (bells.size() < selection.devices.size()) {
+    auto bell = Doorbell::create();
+    if (!bell) return bell.error();
+    bells.push_back(std::move(*bell));
+  }
+
+  std::unique_ptr<Endpoint> self(
+      new Endpoint(config, settings, selection, *plan, std::move(bells)));
+  if (auto failure = self->control_.open_adapters()) {
+    return Error{concat("cannot start: ", failure->message)};
+  }
+  self->card_ = wire::encode_card(self->site_.identity());
+  const std::string cache = self->start_cache(locked_limit);
+  if (settings.verbose && config.rank == 0) self->summarize(selection.passed_over, cache);
+  for (unsigned adapter = 0; adapter < self->bells_.size(); ++adapter) {
+    auto thread = ServiceThread::start(self->bells_[adapter], self->log_,
+                                       [&control = self->control_, adapter](const Wait& woken) {
+                                         return control.serve(adapter, woken);
+                                       });
+    if (!thread) return thread.error();
+    self->threads_.push_back(std::move(*thread));
+  }
+  return self;
+}
+
+std::string Endpoint::start_cache(std::uint64_t locked_limit) {
+  memory::RegistrationCache::Limits limits{kMostCachedRegistrations, settings_.regcache_size};
+  if (limits.bytes == kAuto) {
+    limits.bytes = std::min(kDefaultCacheBytes, locked_limit / 2 / engine_.devices().size());
+  }
+  for (const auto& device : engine_.devices()) {
+    limits.entries = std::min<std::size_t>(limits.entries, device->limits().max_mr / 2 + 1);
+  }
+  auto monitor = limits.bytes != 0 ? memory::UnmapMonitor::shared() : Error{"REGCACHE_SIZE is 0"};
+  cache_.emplace(monitor ? *monitor : nullptr, limits, counters_);
+  return monitor ? concat("on, up to ", format_bytes(limits.bytes))
+                 : concat("off, because ", monitor.error().message);
+}
+
+void Endpoint::finalize() {
+  control_.with_directory([](Directory& directory) { directory.refuse_new_streams(); });
+  engine_.forget_all();
+  while (!control_.with_directory([](Directory& directory) { return directory.empty(); })) {
+    if (!engine_.poll()) std::this_thread::sleep_for(200us);
+  }
+  if (settings_.stats_dir.empty()) return;
+  if (auto failure = write_counters(counters(), settings_.stats_dir, site_.rank)) {
+    log_.say(failure->message);
+  }
+}
+
+Counters Endpoint::counters() {
+  return control_.with_directory([this](Directory&) { return engine_.snapshot(); });
+}
+
+Result<Stream*> Endpoint::open(const char* card, int rank, void* context) {
+  auto remote = wire::decode_card(card);
+  if (!remote) return Error{concat("cannot reach rank ", rank, ": ", remote.error().message)};
+  return control_.with_directory(
+      [&](Directory& directory) { return &directory.open(std::move(*remote), rank, context); });
+}
+
+Result<Stream*> Endpoint::dial(const char* card, int tag, void* context) {
+  auto remote = wire::decode_card(card);
+  if (!remote) return Error{concat("cannot reach that port: ", remote.error().message)};
+  return control_.with_directory(
+      [&](Directory& directory) { return &directory.dial(std::move(*remote), tag, context); });
+}
+
+std::shared_ptr<memory::Registration> Endpoint::registered(const void* buffer, std::size_t bytes,
+                                                           Use use) {
+  if (engine_.refresh_devices(devices_, devices_generation_)) cache_->clear();
+  return bytes == 0 ? nullptr : cache_->acquire(buffer, bytes, use, devices_);
+}
+
+std::unique_ptr<ibnem_offer> Endpoint::offer(const void* buffer, std::size_t bytes,
+                                             ibnem_keys& keys) {
+  keys = {reinterpret_cast<std::uintptr_t>(buffer), bytes};
+  auto registration = registered(buffer, bytes, Use::kSource);
+  if (!registration) return nullptr;
+  for (unsigned adapter = 0; adapter < devices_.size(); ++adapter) {
+    if (!registration->valid_on(adapter, devices_[adapter].get())) continue;
+    keys.adapters |= 1U << adapter;
+    keys.rkey[adapter] = registration->region(adapter)->rkey;
+  }
+  return std::make_unique<ibnem_offer>(ibnem_offer{std::move(registration)});
+}
+
+ibnem_status Endpoint::pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys, void* buffer,
+                            std::size_t bytes) {
+  auto destination = keys.adapters != 0 && bytes <= keys.bytes
+                         ? registered(buffer, bytes, Use::kDestination)
+                         : nullptr;
+  if (!destination) {
+    engine_.count_copy_fallback();
+    return IBNEM_USE_COPY;
+  }
+  return engine_.pull(
+      stream, std::make_unique<Pull>(
+                  Pull{&op, std::move(destination), static_cast<std::byte*>(buffer), bytes, keys}));
+}
+
+void Endpoint::poll(bool busy) {
+  if (engine_.poll() || busy) {
+    idle_polls_ = 0;
+  } else if (idle_polls_ < spin_polls_) {
+    ++idle_polls_;
+  } else {
+    sched_yield();
+  }
+}
+
+}  // namespace ibnem::transport

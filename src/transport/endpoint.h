@@ -1,0 +1,65 @@
+#pragma once
+
+#include "memory/registration_cache.h"
+#include "transport/control.h"
+#include "verbs/selection.h"
+
+struct ibnem_endpoint {};
+
+struct ibnem_offer {
+  std::shared_ptr<ibnem::memory::Registration> registration;
+};
+
+namespace ibnem::transport {
+
+// One process's transport, as its calling thread sees it.
+class Endpoint : public ibnem_endpoint {
+ public:
+  static Result<std::unique_ptr<Endpoint>> create(const ibnem_config& config,
+                                                  const Settings& settings,
+                                                  verbs::Selection selection);
+  // Delivers what was sent, closes all streams, and writes the counters.
+  void finalize();
+
+  Result<Stream*> open(const char* card, int rank, void* context);
+  Result<Stream*> dial(const char* card, int tag, void* context);
+  std::unique_ptr<ibnem_offer> offer(const void* buffer, std::size_t bytes, ibnem_keys& keys);
+  ibnem_status pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys, void* buffer,
+                    std::size_t bytes);
+  void poll(bool busy);
+
+  [[nodiscard]] const std::string& card() const { return card_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Log& log() const { return log_; }
+  Counters counters();
+
+ private:
+  Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
+           const MemoryPlan& plan, std::vector<Doorbell> bells);
+
+  // Returns what it did, for the summary.
+  std::string start_cache(std::uint64_t locked_limit);
+  void summarize(const std::vector<std::string>& passed_over, const std::string& cache) const;
+  std::shared_ptr<memory::Registration> registered(const void* buffer, std::size_t bytes,
+                                                   memory::RegistrationCache::Use use);
+
+  const Settings settings_;
+  Counters counters_{};
+  Log log_;
+  std::vector<Doorbell> bells_;  // of the service threads
+  Engine engine_;
+  connection::Site site_;
+  Control control_;
+
+  // The calling thread's alone.
+  verbs::Devices devices_;
+  unsigned devices_generation_ = 0;
+  std::optional<memory::RegistrationCache> cache_;
+  std::string card_;
+  unsigned spin_polls_;
+  unsigned idle_polls_ = 0;
+
+  std::vector<std::unique_ptr<ServiceThread>> threads_;  // last, to be stopped first
+};
+
+}  // namespace ibnem::transport

@@ -1,0 +1,184 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "support/counters.h"
+#include "support/slot_table.h"
+#include "support/system.h"
+#include "transport/adapter.h"
+#include "transport/stream.h"
+#include "wire/packet.h"
+
+namespace ibnem::transport {
+
+// The data path: packets, credits and reads on connected queue pairs.
+//
+// Each public method takes the data lock, and holds it for no verbs call but posting and polling.
+// The private ones expect it held. Those for the service threads also expect the control lock,
+// which is always taken first.
+class Engine {
+ public:
+  Engine(const ibnem_config& config, const Settings& settings, const MemoryPlan& plan,
+         verbs::Devices devices, Counters& counters, const Doorbell& bell);
+
+  // For the calling thread: send.cpp, pull.cpp, delivery.cpp, streams.cpp.
+  bool try_send(Stream& stream, const void* header, std::size_t header_bytes, const void* data,
+                std::size_t data_bytes);
+  ibnem_status submit(Stream& stream, ibnem_op& op);
+  ibnem_status pull(Stream& stream, std::unique_ptr<Pull> pull);
+  void count_copy_fallback();
+  // Returns whether it found anything to do.
+  bool poll();
+  void close(Stream& stream, ibnem_closing how);
+  void forget_all();
+  // Updates `copy` if an adapter has failed or come back since, and returns whether it did.
+  bool refresh_devices(verbs::Devices& copy, unsigned& generation);
+  Counters snapshot();
+
+  // For the directory: streams.cpp.
+  Stream& add_stream(const ibnem_caller& caller, bool dials);
+  // Gives the stream to the calling thread, unless it has it already or can have no use for it.
+  bool adopt(Stream& stream, void* context);
+  [[nodiscard]] std::size_t backlog();
+  void end(Stream& stream, const std::string& cause);
+  // Destroys the stream if nobody needs it any more.
+  bool remove_if_done(Stream& stream);
+  std::vector<Stream*> take_alerts();
+
+  // For a stream's connections: links.cpp.
+  class Carrier;
+  // Destroys the detached pairs that have flushed, and all those of `failed`. Returns whether any
+  // remain.
+  bool reap_links(TimePoint now, const Adapter* failed = nullptr);
+
+  // For the service threads: upkeep.cpp.
+  Failure open_queues(Adapter& adapter, const std::shared_ptr<verbs::Device>& device);
+  void suspend(Adapter& adapter);
+  void close_queues(Adapter& adapter, bool device_too);
+  void on_limit_event(Adapter& adapter, TimePoint now);
+  void on_completion_event(Adapter& adapter);
+  void collect_completions();
+  void tick(TimePoint now);
+  Failure grow_send_pool(TimePoint now);
+
+  [[nodiscard]] const std::vector<std::unique_ptr<Adapter>>& adapters() const { return adapters_; }
+  [[nodiscard]] const verbs::Devices& devices() const { return devices_; }
+  [[nodiscard]] const MemoryPlan& plan() const { return plan_; }
+  [[nodiscard]] Stream* find_stream(std::uint32_t slot) const { return streams_.find(slot); }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  // Only the calling thread may make upcalls, and so pack.
+  enum class Actor { kCaller, kService };
+
+  // send.cpp
+  void pump(Stream& stream, Actor actor, const ibnem_op* submitted = nullptr);
+  void pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted);
+  bool has_slot(Link& link);
+  bool may_send_packet(Stream& stream);
+  bool fill(Stream& stream, ibnem_op& op, memory::Vbuf& vbuf);
+  void transmit(Stream& stream, memory::Vbuf& vbuf);
+  void post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal);
+  void post(Link& link, ibv_send_wr& request, bool signal);
+  void send_ack(Stream& stream);
+  void retry_blocked(Actor actor);
+  void finish(Stream& stream, ibnem_op& op, ibnem_status status);
+
+  // pull.cpp
+  void pump_pulls(Stream& stream);
+  bool read_piece(Stream& stream, Pull& pull);
+  void post_read(Link& link, Pull* pull, Pull::Piece piece);
+  void settle_reads(Link& link, ibv_wc_status status);
+  void settle(Stream& stream, Pull& pull);
+
+  // completions.cpp
+  int drain(Adapter& adapter, Actor actor);
+  void drain_all(Adapter& adapter);
+  void on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor);
+  Stream* validate(const Adapter& adapter, const ibv_wc& completion, const memory::Vbuf& vbuf,
+                   wire::PacketHeader& header);
+  void on_send_completion(const ibv_wc& completion, Actor actor);
+  void complete_through(Link& link, std::uint32_t serial, ibv_wc_status status);
+  void acknowledge(Stream& stream, std::uint32_t received, std::uint32_t consumed);
+  void refill(Adapter& adapter);
+
+  // delivery.cpp
+  bool deliver(Stream& stream, Lock& lock);
+  bool bind(Stream& stream, Lock& lock);
+
+  // streams.cpp, links.cpp
+  void alert(Stream& stream);
+  void wake_service();
+  void mark_adopted(Stream& stream, void* context);
+  void conclude(Stream& stream);
+  void fault(Link& link, bool path_dead, const char* cause);
+  void destroy_link(Link& link);
+
+  // upkeep.cpp; these take the lock themselves
+  Failure grow(memory::VbufPool& pool, const verbs::Devices& devices);
+  Failure replenish(Adapter& adapter);
+  Failure register_pool(memory::VbufPool& pool, unsigned adapter,
+                        const std::shared_ptr<verbs::Device>& device);
+  void watch_completions(Adapter& adapter);
+  void sweep_pools();
+  [[nodiscard]] std::uint64_t pinned_bytes() const;
+
+  const ibnem_upcalls upcalls_;
+  void* const user_;
+  const Settings& settings_;
+  const MemoryPlan plan_;
+  Counters& counters_;
+  const Doorbell& bell_;
+
+  std::mutex mutex_;
+  verbs::Devices devices_;
+  std::atomic<unsigned> devices_generation_ = 1;
+  memory::VbufPool send_pool_;
+  std::vector<std::unique_ptr<Adapter>> adapters_;
+  SlotTable<Stream> streams_;
+  SlotTable<Link> links_;
+
+  WorkList<Stream, &Stream::ready_hook> ready_;      // have something for the calling thread
+  WorkList<Stream, &Stream::blocked_hook> blocked_;  // wait for a vbuf or for room in a CQ
+  WorkList<Stream, &Stream::owing_hook> owing_;      // may owe an acknowledgement
+  WorkList<Stream, &Stream::alert_hook> alerts_;     // need their connections' attention
+  std::size_t backlog_ = 0;
+  std::uint32_t low_water_;  // of the send pool
+  std::uint64_t polls_ = 0;
+  std::uint64_t polls_at_tick_ = 0;
+  bool bell_rung_ = false;
+  bool wants_growth_ = true;
+  bool delivering_ = false;
+  bool finalizing_ = false;
+
+  // Guarded by the control lock.
+  std::vector<Link*> dying_;
+  TimePoint next_sweep_{};
+  TimePoint growth_paused_until_{};
+};
+
+class Engine::Carrier final : public connection::Carrier {
+ public:
+  explicit Carrier(Stream& stream) : engine_(stream.engine), stream_(stream) {}
+
+  Result<std::shared_ptr<verbs::QueuePair>> create_pair(unsigned adapter, Purpose) override;
+  [[nodiscard]] wire::Terms terms(const verbs::Port& port) const override;
+  wire::Position position() override;
+  void acknowledge(wire::Position peer) override;
+  Failure attach(connection::Attachment attachment) override;
+  void start(std::uint8_t lane) override;
+  void route(std::uint8_t lane, std::uint8_t port, std::uint16_t gigabits) override;
+  void detach(std::uint8_t lane) override;
+  void probe(std::uint8_t lane) override;
+  connection::News take_news() override;
+
+ private:
+  // The lane must be attached.
+  [[nodiscard]] Link& link(std::uint8_t lane) const;
+
+  Engine& engine_;
+  Stream& stream_;
+};
+
+}  // namespace ibnem::transport

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <poll.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "support/clock.h"
+#include "support/log.h"
+#include "support/system.h"
+
+namespace ibnem::transport {
+
+// What a service thread sleeps on, and afterwards what woke it.
+struct Wait {
+  std::vector<pollfd> sources;
+  TimePoint deadline{};
+
+  void add(int fd) { sources.push_back({fd, POLLIN, 0}); }
+  [[nodiscard]] bool fired(int fd) const;
+};
+
+// A thread that sleeps until its bell, its descriptors or its deadline call, and then serves.
+class ServiceThread {
+ public:
+  using Serve = std::function<Wait(const Wait& woken)>;
+
+  static Result<std::unique_ptr<ServiceThread>> start(const Doorbell& bell, const Log& log,
+                                                      Serve serve);
+  explicit ServiceThread(const Doorbell& bell) : bell_(bell) {}
+  ~ServiceThread();
+
+ private:
+  void run(const Log& log, const Serve& serve);
+
+  const Doorbell& bell_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace ibnem::transport

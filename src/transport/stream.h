@@ -1,0 +1,150 @@
+// The data path's state. All of it is guarded by the data lock, unless a comment says otherwise.
+#pragma once
+
+#include <ibnem/ibnem.h>
+
+#include <atomic>
+#include <vector>
+
+#include "connection/carrier.h"
+#include "flow/credit_window.h"
+#include "flow/send_slots.h"
+#include "memory/vbuf_pool.h"
+#include "support/clock.h"
+#include "support/fifo.h"
+
+struct ibnem_stream {};
+
+namespace ibnem::transport {
+
+class Engine;
+struct Stream;
+struct DirectoryEntry;
+
+// A rendezvous at its receiver.
+struct Pull {
+  struct Piece {
+    std::size_t offset;
+    std::size_t bytes;
+  };
+
+  ibnem_op* op;
+  std::shared_ptr<memory::Registration> destination;
+  std::byte* buffer;
+  std::size_t bytes;
+  ibnem_keys keys;
+  std::vector<Piece> to_read;
+  unsigned reads_in_flight = 0;
+  ibnem_status verdict = IBNEM_OK;
+  WorkHook<Pull> hook;
+};
+
+// One reliable queue pair of a stream.
+struct Link {
+  struct Read {
+    std::uint32_t serial;
+    Pull* pull;  // null for a probe
+    Pull::Piece piece;
+  };
+
+  Link(Stream& owner, const connection::Attachment& attachment, std::uint32_t depth,
+       flow::CqBudget& budget)
+      : stream(owner),
+        qp(attachment.pair->get()),
+        slots(depth, budget),
+        qpn(attachment.pair->number()),
+        max_inline(attachment.pair->max_inline()),
+        max_read(attachment.terms.max_read),
+        adapter(attachment.adapter),
+        remote_adapter(attachment.remote_adapter),
+        lane(attachment.lane),
+        pair(attachment.pair) {}
+
+  // Receives carry a vbuf's address, which is even.
+  [[nodiscard]] std::uint64_t work_id() const {
+    return std::uint64_t{slots.serial()} << 32 | slot << 1 | 1;
+  }
+  static bool owns(std::uint64_t work_id) { return (work_id & 1) != 0; }
+  static std::uint32_t slot_in(std::uint64_t work_id) {
+    return static_cast<std::uint32_t>(work_id) >> 1;
+  }
+  static std::uint32_t serial_in(std::uint64_t work_id) { return work_id >> 32; }
+
+  Stream& stream;
+  ibv_qp* qp;
+  flow::SendSlots slots;
+  std::uint32_t slot = 0;
+  std::uint32_t qpn;
+  std::uint32_t max_inline;
+  std::uint32_t max_read;
+  std::uint16_t gigabits = 1;
+  std::uint8_t adapter;
+  std::uint8_t remote_adapter;
+  std::uint8_t lane;
+  std::uint8_t port = 0;
+  bool sending = false;  // started, and neither faulted nor detached
+  bool attached = true;
+  bool confirmed = false;
+  std::vector<Read> reads;
+  std::size_t bytes_in_flight = 0;
+  Fifo<memory::Vbuf> acks;  // in flight, on an adapter that cannot send them inline
+  std::unique_ptr<connection::Fault> fault;
+
+  // Guarded by the control lock.
+  std::shared_ptr<verbs::QueuePair> pair;
+  TimePoint destroy_by = kNever;
+};
+
+struct Stream : ibnem_stream {
+  explicit Stream(Engine& owner) : engine(owner) {}
+
+  [[nodiscard]] bool has_work() const {
+    return !queue.empty() || !retained.empty() || open_pulls != 0 || (dials && !announced);
+  }
+
+  Engine& engine;
+  Link* outbound = nullptr;  // lane 0, while it can send
+  Link* inbound = nullptr;   // lane 0, while it is attached
+  std::uint32_t slot = 0;
+  std::uint32_t peer_slot = 0;
+  std::uint32_t packet_size = 0;
+  std::uint32_t open_pulls = 0;
+  flow::SendWindow out;
+  flow::ReceiveWindow in;
+  std::uint64_t packets_sent = 0;
+  std::uint64_t next_migration_test = 0;
+
+  Fifo<ibnem_op> queue;               // sends that are not yet wholly in packets
+  Fifo<memory::Vbuf> retained;        // sent, and not yet acknowledged by the peer's software
+  memory::Vbuf* replay = nullptr;     // the first of those that the present pair has not sent
+  Fifo<memory::Vbuf> parked;          // received, and not yet delivered
+  Fifo<ibnem_op> finished;            // awaiting their upcall
+  WorkList<Pull, &Pull::hook> pulls;  // with pieces to read
+  std::vector<Link*> links;           // detached ones too, until they are destroyed
+
+  void* context = nullptr;  // the calling thread's alone
+  bool carried = false;     // likewise
+  std::atomic<bool> watched = true;
+  bool dials = false;
+  bool progressed = false;
+  bool asked_for_link = false;
+  bool wants_rails = false;
+  bool stalled = false;
+  bool adopted = false;    // the caller knows of it
+  bool announced = false;  // it has been connected, so the caller must come to know of it
+  bool closing = false;
+  bool abandoned = false;
+  bool ending = false;     // its connections are over
+  bool concluded = false;  // and its pairs destroyed, so that no buffer will be touched again
+  bool released = false;   // and the caller has been told
+  std::string cause;
+  ibnem_caller caller{};
+
+  WorkHook<Stream> ready_hook;
+  WorkHook<Stream> blocked_hook;
+  WorkHook<Stream> owing_hook;
+  WorkHook<Stream> alert_hook;
+  DirectoryEntry* entry = nullptr;  // guarded by the control lock
+};
+
+}  // namespace ibnem::transport

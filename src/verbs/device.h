@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "verbs/handles.h"
+
+namespace ibnem::verbs {
+
+inline constexpr unsigned kMaxAdapters = 4;
+
+// An open adapter. Everything created on it holds a share, so it is closed last.
+class Device {
+ public:
+  static Result<std::shared_ptr<Device>> open(const std::string& name);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] ibv_context* context() const { return context_.get(); }
+  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+  [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+  [[nodiscard]] int queue_pairs() const { return queue_pairs_; }
+  [[nodiscard]] int spare_queue_pairs() const { return limits_.max_qp - queue_pairs_; }
+
+ private:
+  friend class QueuePair;
+
+  std::string name_;
+  Context context_;
+  ProtectionDomain domain_;
+  ibv_device_attr limits_{};
+  int queue_pairs_ = 0;
+};
+
+// A process's adapters, by index. One that has failed is null until it is back.
+using Devices = std::vector<std::shared_ptr<Device>>;
+
+// The names of this node's adapters, or why there are none.
+Result<std::vector<std::string>> list_devices();
+
+}  // namespace ibnem::verbs

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "support/settings.h"
+#include "verbs/device.h"
+
+namespace ibnem::verbs {
+
+inline constexpr unsigned kMaxPorts = 8;
+
+// What a peer must know to reach a port.
+struct PortAddress {
+  std::array<std::uint8_t, 16> gid{};
+  std::uint32_t contact_qpn = 0;  // the UD pair that takes handshakes
+  std::uint16_t lid = 0;
+  std::uint16_t gigabits = 1;
+  std::uint8_t adapter = 0;  // index among its process's adapters
+  std::uint8_t lmc = 0;
+  std::uint8_t mtu = IBV_MTU_1024;
+  bool ethernet = false;
+  bool needs_grh = false;
+  bool active = false;
+  bool migrates = false;  // path migration is possible and switched on
+
+  bool operator==(const PortAddress&) const = default;
+};
+
+// One of this process's ports, as last queried.
+struct Port {
+  std::string name;  // "mlx5_0:1"
+  PortAddress address;
+  std::uint32_t max_message = 0;
+  std::uint16_t pkey_index = 0;
+  std::uint8_t number = 0;
+  std::uint8_t gid_index = 0;
+  std::uint8_t service_level = 0;
+  std::string trouble;  // why it is not active
+};
+
+Port query_port(const Device& device, std::uint8_t number, const Settings& settings);
+std::string describe(const Port& port);
+
+// The address vector from `local` to `remote`. Path bits choose among a port's LIDs.
+ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits, const PortAddress& remote,
+                           std::uint8_t remote_bits);
+
+// Lower is better.
+int gid_rank(const ibv_gid_entry& entry);
+// Chooses by value, since a key's index differs between nodes. `wanted` may be kAuto.
+std::optional<std::uint16_t> choose_pkey_index(std::span<const std::uint16_t> table,
+                                               std::uint64_t wanted);
+
+}  // namespace ibnem::verbs

@@ -1,0 +1,128 @@
+#include "verbs/queue_pair.h"
+
+#include "support/text.h"
+
+namespace ibnem::verbs {
+namespace {
+
+// Receiver-not-ready is back-pressure: wait 0.64 ms, and retry for ever.
+constexpr std::uint8_t kRnrTimer = 12;
+constexpr std::uint8_t kRnrRetryForever = 7;
+
+}  // namespace
+
+Result<std::shared_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> device,
+                                                     ibv_qp_init_attr wanted) {
+  if (device->spare_queue_pairs() <= 0) {
+    return Error{
+        concat("all ", device->limits().max_qp, " queue pairs of ", device->name(), " are in use")};
+  }
+  auto pair = std::make_shared<QueuePair>();
+  wanted.qp_context = pair.get();
+  // No verb reports the inline limit, so it is found by trying.
+  for (;; wanted.cap.max_inline_data /= 2) {
+    ibv_qp_init_attr granted = wanted;
+    pair->pair_.reset(ibv_create_qp(device->domain(), &granted));
+    pair->max_inline_ = granted.cap.max_inline_data;
+    if (pair->pair_) break;
+    if (errno != EINVAL || wanted.cap.max_inline_data == 0) return last_error("ibv_create_qp");
+  }
+  pair->device_ = std::move(device);
+  ++pair->device_->queue_pairs_;
+  return pair;
+}
+
+QueuePair::~QueuePair() {
+  if (device_) --device_->queue_pairs_;
+}
+
+Failure QueuePair::modify(ibv_qp_attr& attributes, int mask, const char* what) {
+  return check(ibv_modify_qp(get(), &attributes, mask), what);
+}
+
+Failure QueuePair::start_datagrams(const Port& port) {
+  ibv_qp_attr attributes{};
+  attributes.pkey_index = port.pkey_index;
+  attributes.port_num = port.number;
+  attributes.qkey = kQkey;
+  const std::array<std::pair<ibv_qp_state, int>, 4> steps{{
+      {IBV_QPS_RESET, 0},
+      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY},
+      {IBV_QPS_RTR, 0},
+      {IBV_QPS_RTS, IBV_QP_SQ_PSN},
+  }};
+  for (const auto& [state, mask] : steps) {
+    attributes.qp_state = state;
+    if (auto failure = modify(attributes, IBV_QP_STATE | mask, "starting a UD queue pair")) {
+      return failure;
+    }
+  }
+  return {};
+}
+
+Failure QueuePair::connect(const Port& port, const RcParameters& parameters) {
+  ibv_qp_attr attributes{};
+  attributes.pkey_index = port.pkey_index;
+  attributes.port_num = port.number;
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+  attributes.ah_attr = parameters.vector;
+  attributes.path_mtu = static_cast<ibv_mtu>(parameters.mtu);
+  attributes.dest_qp_num = parameters.remote_qpn;
+  attributes.rq_psn = parameters.remote_psn;
+  attributes.max_dest_rd_atomic = parameters.read_depth;
+  attributes.min_rnr_timer = kRnrTimer;
+  attributes.sq_psn = parameters.local_psn;
+  attributes.timeout = parameters.ack_timeout;
+  attributes.retry_cnt = parameters.retry_count;
+  attributes.rnr_retry = kRnrRetryForever;
+  attributes.max_rd_atomic = parameters.read_depth;
+  const std::array<std::pair<ibv_qp_state, int>, 3> steps{{
+      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                        IBV_QP_MAX_QP_RD_ATOMIC},
+  }};
+  for (const auto& [state, mask] : steps) {
+    attributes.qp_state = state;
+    if (auto failure = modify(attributes, IBV_QP_STATE | mask, "connecting a queue pair")) {
+      return failure;
+    }
+  }
+  return {};
+}
+
+Failure QueuePair::move_to_error() {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  return modify(attributes, IBV_QP_STATE, "stopping a queue pair");
+}
+
+Failure QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
+                                  std::uint8_t ack_timeout) {
+  ibv_qp_attr attributes{};
+  attributes.alt_ah_attr = vector;
+  attributes.alt_port_num = port.number;
+  attributes.alt_pkey_index = port.pkey_index;
+  attributes.alt_timeout = ack_timeout;
+  attributes.path_mig_state = IBV_MIG_REARM;
+  return modify(attributes, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE, "loading an alternate path");
+}
+
+Failure QueuePair::force_migration() {
+  ibv_qp_attr attributes{};
+  attributes.path_mig_state = IBV_MIG_MIGRATED;
+  return modify(attributes, IBV_QP_PATH_MIG_STATE, "forcing a migration");
+}
+
+Result<QueuePair::MigrationState> QueuePair::query_migration() {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  const int mask = IBV_QP_AV | IBV_QP_PATH_MIG_STATE;
+  if (auto failure = check(ibv_query_qp(get(), &attributes, mask, &unused), "ibv_query_qp")) {
+    return *failure;
+  }
+  return MigrationState{attributes.path_mig_state, attributes.ah_attr};
+}
+
+}  // namespace ibnem::verbs

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "verbs/port.h"
+
+namespace ibnem::verbs {
+
+// What the two ends of a reliable connection have settled.
+struct RcParameters {
+  ibv_ah_attr vector;
+  std::uint32_t remote_qpn;
+  std::uint32_t remote_psn;
+  std::uint32_t local_psn;
+  std::uint8_t mtu;
+  std::uint8_t read_depth;
+  std::uint8_t ack_timeout;
+  std::uint8_t retry_count;
+};
+
+// A queue pair, counted against its adapter's limit, with the transitions that ibnem uses.
+class QueuePair {
+ public:
+  static constexpr std::uint32_t kQkey = 0x1b4e3d01;
+
+  // Asks for `wanted.cap.max_inline_data`, and settles for less.
+  static Result<std::shared_ptr<QueuePair>> create(std::shared_ptr<Device> device,
+                                                   ibv_qp_init_attr wanted);
+  QueuePair() = default;
+  QueuePair(const QueuePair&) = delete;
+  QueuePair& operator=(const QueuePair&) = delete;
+  ~QueuePair();
+
+  // The pair that an asynchronous event names.
+  static QueuePair& of(const ibv_qp& raw) { return *static_cast<QueuePair*>(raw.qp_context); }
+
+  [[nodiscard]] ibv_qp* get() const { return pair_.get(); }
+  [[nodiscard]] std::uint32_t number() const { return pair_->qp_num; }
+  [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
+
+  // UD: from any state to RTS with empty queues, keeping the number.
+  Failure start_datagrams(const Port& port);
+  // RC: from RESET to RTS.
+  Failure connect(const Port& port, const RcParameters& parameters);
+  Failure move_to_error();
+
+  Failure load_alternate(const Port& port, const ibv_ah_attr& vector, std::uint8_t ack_timeout);
+  Failure force_migration();
+  struct MigrationState {
+    ibv_mig_state state;
+    ibv_ah_attr current;
+  };
+  Result<MigrationState> query_migration();
+
+  // Asynchronous events leave their news here for the pair's owner.
+  struct Events {
+    const char* failure = nullptr;
+    bool path_changed = false;  // a migration happened, or failed to
+    bool last_receive_reached = false;
+  } events;
+  std::uint32_t owner = UINT32_MAX;
+
+ private:
+  Failure modify(ibv_qp_attr& attributes, int mask, const char* what);
+
+  std::shared_ptr<Device> device_;
+  QpHandle pair_;
+  std::uint32_t max_inline_ = 0;
+};
+
+}  // namespace ibnem::verbs

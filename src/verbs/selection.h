@@ -1,0 +1,39 @@
+// Which of the node's adapters and ports a process uses.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "verbs/port.h"
+
+namespace ibnem::verbs {
+
+// The DEVICES setting.
+class DeviceFilter {
+ public:
+  explicit DeviceFilter(std::string_view setting);
+
+  [[nodiscard]] bool admits(std::string_view port) const;
+  // True if the user listed the ports to use, rather than none or those to avoid.
+  [[nodiscard]] bool lists_choice() const { return !excludes_ && !names_.empty(); }
+  // Fails if the list names something to use that is not among `ports`.
+  [[nodiscard]] Failure check_against(const std::vector<std::string>& ports) const;
+
+ private:
+  bool excludes_ = false;
+  std::vector<std::string> names_;
+};
+
+struct Selection {
+  Devices devices;
+  std::vector<Port> ports;               // active ones first; the rest may come up later
+  std::vector<std::string> passed_over;  // "mlx5_1:1: why"
+};
+
+Result<Selection> select_ports(const Settings& settings);
+
+// The processors that this job may use on this node, whatever the caller is bound to.
+unsigned count_processors();
+
+}  // namespace ibnem::verbs

@@ -1,0 +1,105 @@
+// What processes say to each other over UD. docs/protocol.md is the specification.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "wire/identity.h"
+
+namespace ibnem::wire {
+
+inline constexpr std::size_t kMaxDatagram = 384;
+inline constexpr unsigned kMaxPairsPerPort = 4;
+// Lane 0 carries a stream's packets. The others, its rails, carry only RDMA reads.
+inline constexpr unsigned kMaxLanes = 1 + verbs::kMaxPorts * kMaxPairsPerPort;
+
+enum class Type : std::uint8_t {
+  kRequest,
+  kReply,
+  kReady,
+  kRefuse,
+  kRelease,
+  kBye,
+  kByeAck,
+  kPing,
+  kPong,
+  kProposeAlternate,
+  kAcceptAlternate,
+};
+
+enum class Refusal : std::uint8_t { kNone, kWrongKey, kGone, kFinalizing, kBusy };
+
+// kDialed and kAnswered are the two ends of connect and accept's temporary stream.
+enum class StreamKind : std::uint8_t { kPeer, kDialed, kAnswered };
+
+// A pair of ports, each an index into its process's list, and the path bits of their LIDs.
+struct Path {
+  std::uint8_t local = 0;
+  std::uint8_t remote = 0;
+  std::uint8_t local_bits = 0;
+  std::uint8_t remote_bits = 0;
+
+  [[nodiscard]] Path mirrored() const { return {remote, local, remote_bits, local_bits}; }
+  [[nodiscard]] bool same_ports(Path other) const {
+    return local == other.local && remote == other.remote;
+  }
+  bool operator==(const Path&) const = default;
+};
+
+// Each end states its own, and both use the lesser.
+struct Terms {
+  std::uint32_t buffer_size = 0;
+  std::uint32_t max_read = 0;
+  std::uint16_t window = 0;
+  std::uint8_t read_depth = 0;
+
+  bool operator==(const Terms&) const = default;
+};
+
+// Where one end stands in a stream.
+struct Position {
+  std::uint32_t slot = 0;
+  std::uint32_t received = 0;
+  std::uint32_t consumed = 0;
+
+  bool operator==(const Position&) const = default;
+};
+
+// All types share one layout, with every field as its sender sees it.
+struct Datagram {
+  Type type = Type::kPing;
+  std::uint16_t features = 0;  // none are defined; unknown bits are ignored
+  std::uint64_t target_key = 0;
+  Identity sender;
+  Path path;  // that this datagram takes
+
+  StreamKind kind = StreamKind::kPeer;
+  std::uint32_t incarnation = 0;
+  std::uint8_t lane = 0;
+  std::uint32_t epoch = 0;
+  bool resumes = false;   // the stream must already exist at the target
+  bool recovers = false;  // this handshake follows a fault
+  Refusal refusal = Refusal::kNone;
+
+  std::uint64_t group = 0;
+  std::int32_t rank = 0;
+  std::int32_t tag = 0;
+  Terms terms;
+  Position position;
+  std::uint32_t qpn = 0;
+  std::uint32_t psn = 0;
+
+  Path current;              // of the queue pair whose alternate is proposed
+  std::uint32_t serial = 0;  // of that proposal
+
+  bool operator==(const Datagram&) const = default;
+};
+
+std::vector<std::byte> encode(const Datagram& datagram);
+// Nothing if the bytes are malformed or of another version.
+std::optional<Datagram> decode(std::span<const std::byte> bytes);
+
+}  // namespace ibnem::wire

@@ -1,0 +1,36 @@
+// The header of every packet on a reliable connection. docs/protocol.md is the specification.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+namespace ibnem::wire {
+
+static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
+
+struct PacketHeader {
+  static constexpr std::uint32_t kSlotMask = (1U << 24) - 1;
+  static constexpr std::uint32_t kData = 1U << 24;    // without it, a bare acknowledgement
+  static constexpr std::uint32_t kAckNow = 1U << 25;  // the sender is short of buffers
+
+  std::uint32_t target;  // the receiver's slot for this stream, and the flags above
+  std::uint32_t sequence;
+  std::uint32_t received;  // the sender's count of packets that have reached it
+  std::uint32_t consumed;  // and of those that it has delivered
+
+  [[nodiscard]] std::uint32_t slot() const { return target & kSlotMask; }
+  [[nodiscard]] bool has(std::uint32_t flag) const { return (target & flag) != 0; }
+};
+inline constexpr std::uint32_t kHeaderSize = sizeof(PacketHeader);
+
+// Returns false if the packet is malformed.
+inline bool decode(const std::byte* packet, std::size_t bytes, PacketHeader& header) {
+  if (bytes < kHeaderSize) return false;
+  std::memcpy(&header, packet, kHeaderSize);
+  return header.target < 2 * PacketHeader::kAckNow &&
+         header.has(PacketHeader::kData) == (bytes > kHeaderSize);
+}
+
+}  // namespace ibnem::wire
