@@ -37,6 +37,9 @@ AC_DEFUN([PAC_SUBCFG_BODY_]PAC_SUBCFG_AUTO_SUFFIX,[
 AM_COND_IF([BUILD_NEMESIS_NETMOD_IB],[
     AC_MSG_NOTICE([RUNNING CONFIGURE FOR ch3:nemesis:ib])
 
+    dnl Its recv_posted hook is a netmod's only news of a posted receive.
+    AC_DEFINE([ENABLE_COMM_OVERRIDES], [1], [Define to let a netmod hook each VC's operations])
+
     CPPFLAGS="$CPPFLAGS $ibnem_cppflags"
     ibnem_saved_LIBS=$LIBS
     LIBS="$ibnem_libs $LIBS"

@@ -1,0 +1,14 @@
+if BUILD_NEMESIS_NETMOD_IB
+
+mpi_core_sources += \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
+
+noinst_HEADERS += src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h
+
+endif BUILD_NEMESIS_NETMOD_IB

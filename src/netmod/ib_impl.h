@@ -1,0 +1,102 @@
+/* The glue between nemesis and libibnem. A VC is a stream, and ch3's packets are its bytes.
+ * MPICH's global lock, or its single thread, keeps calls into libibnem from overlapping. */
+#ifndef IB_IMPL_H_INCLUDED
+#define IB_IMPL_H_INCLUDED
+
+#include "mpid_nem_impl.h"
+
+#include <ibnem/ibnem.h>
+
+typedef struct {
+  ibnem_stream* stream;  /* null until first use, and again after it has ended */
+  MPIR_Request* waiting; /* requests that only a word from the peer can complete */
+  bool dialed;           /* the connecting side's temporary VC */
+  bool listed_unwatched;
+  int receives_posted; /* counted only until the stream carries something */
+  MPIDI_VC_t* next_unwatched;
+} MPID_nem_ib_vc_t;
+
+typedef struct {
+  ibnem_op op; /* first, so that an op leads back to its request */
+  bool pulls;
+  ibnem_offer* offer;
+  ibnem_keys keys;
+  MPIR_Request* next_waiting;
+  MPIR_Request** waiting_link; /* what points to this request */
+} MPID_nem_ib_request_t;
+
+_Static_assert(sizeof(MPID_nem_ib_vc_t) <= MPIDI_NEM_VC_NETMOD_AREA_LEN, "VC area");
+_Static_assert(sizeof(MPID_nem_ib_request_t) <= MPIDI_NEM_REQ_NETMOD_AREA_LEN, "request area");
+
+static inline MPID_nem_ib_vc_t* ib_vc(MPIDI_VC_t* vc) {
+  return (MPID_nem_ib_vc_t*)&vc->ch.netmod_area;
+}
+
+static inline MPID_nem_ib_request_t* ib_request(MPIR_Request* request) {
+  return (MPID_nem_ib_request_t*)&request->ch.netmod_area;
+}
+
+static inline MPIR_Request* ib_request_of(ibnem_op* op) {
+  return (MPIR_Request*)((char*)op - offsetof(MPIR_Request, ch.netmod_area));
+}
+
+/* ib_init.c. The endpoint is null in a single-node job on a node with no adapter. */
+extern ibnem_endpoint* MPID_nem_ib_endpoint;
+/* Prints a message, which MPICH's error stack would cut short, and returns an error code. */
+int MPID_nem_ib_report(int error_class, const char* message);
+/* Copies libibnem's card out of a business card or port name. */
+int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card, int size);
+
+/* ib_vc.c */
+int MPID_nem_ib_vc_init(MPIDI_VC_t* vc);
+int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc);
+int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc);
+int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc);
+int MPID_nem_ib_open(MPIDI_VC_t* vc);
+void MPID_nem_ib_forget(MPIDI_VC_t* vc);
+ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
+                               void** context);
+void MPID_nem_ib_ended(void* context, const char* cause);
+void MPID_nem_ib_close_locally(MPIDI_VC_t* vc);
+void MPID_nem_ib_finish_local_closes(void);
+extern MPIDI_VC_t* MPID_nem_ib_local_closes;
+
+/* ib_send.c */
+int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
+                             intptr_t data_size, MPIR_Request** request);
+int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                            intptr_t header_size, void* data, intptr_t data_size);
+int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
+                         struct iovec* iov, int iov_count);
+int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                               intptr_t header_size, struct iovec* iov, int iov_count);
+size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
+int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
+
+/* ib_lmt.c */
+int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request);
+int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
+int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
+int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
+int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status);
+
+/* ib_waiting.c */
+void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offer* offer);
+void MPID_nem_ib_stop_waiting(MPIR_Request* request);
+void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
+int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
+int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
+
+/* ib_watch.c */
+void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc);
+void MPID_nem_ib_watch_silent_sources(void);
+void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
+
+/* ib_poll.c */
+int MPID_nem_ib_poll(int blocking);
+void MPID_nem_ib_deliver(void* context, char* data, size_t bytes);
+void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status);
+/* Keeps an upcall's error for the poll to return. */
+void MPID_nem_ib_defer_error(int mpi_errno);
+
+#endif

@@ -1,0 +1,84 @@
+/* The netmod's table, its start and end, and its part of the business card. */
+#include "ib_impl.h"
+
+#define CARD_KEY "ibnem"
+
+ibnem_endpoint* MPID_nem_ib_endpoint;
+
+/* Why there is no endpoint. */
+static char absence[IBNEM_MESSAGE_SIZE];
+
+int MPID_nem_ib_report(int error_class, const char* message) {
+  fprintf(stderr, "%s\n", message);
+  return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, error_class,
+                              "**fail", "**fail %s", "see the line above that begins with ibnem:");
+}
+
+int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card, int size) {
+  if (MPID_nem_ib_endpoint == NULL) return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
+  if (MPL_str_get_string_arg(business_card, CARD_KEY, card, size) == MPL_SUCCESS) {
+    return MPI_SUCCESS;
+  }
+  return MPID_nem_ib_report(error_class,
+                            "ibnem: the other process's address is not one of the ib netmod. Check "
+                            "the port name, and run ibnem-info on its node.");
+}
+
+static int get_business_card(int rank, char** value, int* room) {
+  (void)rank;
+  if (MPID_nem_ib_endpoint == NULL) return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
+  if (MPL_str_add_string_arg(value, room, CARD_KEY, ibnem_card(MPID_nem_ib_endpoint)) ==
+      MPL_SUCCESS) {
+    return MPI_SUCCESS;
+  }
+  return MPID_nem_ib_report(MPI_ERR_OTHER, "ibnem: the launcher has no room for our address.");
+}
+
+/* Hydra's count is right even where MPIR_CVAR_NOLOCAL hides the other ranks from nemesis. */
+static int ranks_on_node(void) {
+  int ranks = MPID_nem_mem_region.num_local;
+  MPL_env2int("MPI_LOCALNRANKS", &ranks);
+  return ranks;
+}
+
+static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
+  const ibnem_config config = {
+      .group = group->id,
+      .rank = rank,
+      .ranks_on_node = ranks_on_node(),
+      .upcalls = {MPID_nem_ib_bind, MPID_nem_ib_deliver, MPID_nem_ib_complete, MPID_nem_ib_pack,
+                  MPID_nem_ib_ended},
+  };
+  const ibnem_status status = ibnem_create(&config, &MPID_nem_ib_endpoint, absence);
+  if (status == IBNEM_OK) return get_business_card(rank, card, room);
+  if (status != IBNEM_NO_ADAPTER || MPID_nem_mem_region.ext_procs > 0) {
+    return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
+  }
+  /* A job on one node needs no adapter until it spawns or connects. Its card must not be empty. */
+  MPL_str_add_string_arg(card, room, "adapter", "none");
+  return MPI_SUCCESS;
+}
+
+static int finalize(void) {
+  ibnem_destroy(MPID_nem_ib_endpoint);
+  MPID_nem_ib_endpoint = NULL;
+  return MPI_SUCCESS;
+}
+
+static int get_ordering(int* ordered) {
+  *ordered = 1;
+  return MPI_SUCCESS;
+}
+
+/* The any-source probes stay null: setting them would make every probe spin. */
+MPID_nem_netmod_funcs_t MPIDI_nem_ib_funcs = {
+    .init = init,
+    .finalize = finalize,
+    .poll = MPID_nem_ib_poll,
+    .get_business_card = get_business_card,
+    .connect_to_root = MPID_nem_ib_connect_to_root,
+    .vc_init = MPID_nem_ib_vc_init,
+    .vc_destroy = MPID_nem_ib_vc_destroy,
+    .vc_terminate = MPID_nem_ib_vc_terminate,
+    .get_ordering = get_ordering,
+};

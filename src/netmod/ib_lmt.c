@@ -1,0 +1,116 @@
+/* Large messages. The RTS carries the keys to the sender's buffer. The receiver reads it and says
+ * DONE, or else says CTS and gets the data as one of ch3's own rendezvous packets, by copy. */
+#include "ib_impl.h"
+
+/* Returns the size of the request's buffer, and its start if it is contiguous. */
+static MPI_Aint describe_buffer(const MPIR_Request* request, bool* contiguous, void** start) {
+  int is_contiguous = 0;
+  MPI_Aint size = 0;
+  MPI_Aint lower_bound = 0;
+  MPIR_Datatype* type = NULL;
+  MPIDI_Datatype_get_info(request->dev.user_count, request->dev.datatype, is_contiguous, size, type,
+                          lower_bound);
+  *contiguous = is_contiguous;
+  *start = (void*)((uintptr_t)request->dev.user_buf + lower_bound);
+  return size;
+}
+
+/* If the stream fails first, the request that this packet serves fails with it. */
+static int send_control(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, void* data, size_t bytes) {
+  MPIR_Request* queued = NULL;
+  const int mpi_errno = MPID_nem_ib_start_contig(vc, packet, sizeof *packet, data, bytes, &queued);
+  if (queued != NULL) MPIR_Request_free(queued);
+  return mpi_errno;
+}
+
+int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request) {
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
+  int mpi_errno = ib_vc(vc)->stream == NULL ? MPID_nem_ib_open(vc) : MPI_SUCCESS;
+  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+
+  bool contiguous = false;
+  void* start = NULL;
+  const MPI_Aint size = describe_buffer(request, &contiguous, &start);
+  ibnem_keys* keys = &ib_request(request)->keys;
+  *keys = (ibnem_keys){0};
+  MPID_nem_ib_start_waiting(
+      vc, request, contiguous ? ibnem_offer_buffer(MPID_nem_ib_endpoint, start, size, keys) : NULL);
+  ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *keys;
+  mpi_errno = send_control(vc, packet, keys, sizeof *keys);
+  if (mpi_errno != MPI_SUCCESS) MPID_nem_ib_stop_waiting(request);
+  return mpi_errno;
+}
+
+int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
+  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_fail_request(vc, request);
+  bool contiguous = false;
+  void* start = NULL;
+  describe_buffer(request, &contiguous, &start);
+  request->ch.vc = vc;
+  ib_request(request)->pulls = true;
+
+  ibnem_status status = request->ch.lmt_data_sz == 0 ? IBNEM_OK : IBNEM_USE_COPY;
+  if (status != IBNEM_OK && contiguous && cookie.iov_len == sizeof(ibnem_keys)) {
+    status = ibnem_pull(MPID_nem_ib_endpoint, ib_vc(vc)->stream, &ib_request(request)->op,
+                        cookie.iov_base, start, request->ch.lmt_data_sz);
+  }
+  if (status == IBNEM_PENDING) return MPI_SUCCESS;
+  /* Nemesis would free the cookie afterwards, through a request that may be gone by then. */
+  if (cookie.iov_len != 0) MPL_free(cookie.iov_base);
+  request->ch.lmt_tmp_cookie.iov_len = 0;
+  return MPID_nem_ib_pull_done(request, status);
+}
+
+int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status) {
+  MPIDI_VC_t* vc = request->ch.vc;
+  union {
+    MPIDI_CH3_Pkt_t any;
+    MPID_nem_pkt_lmt_cts_t cts;
+    MPID_nem_pkt_lmt_done_t done;
+  } packet;
+  memset(&packet, 0, sizeof packet);
+  if (status == IBNEM_FAILED || ib_vc(vc)->stream == NULL) {
+    return MPID_nem_ib_fail_request(vc, request);
+  }
+  if (status == IBNEM_USE_COPY) {
+    packet.cts.type = MPIDI_NEM_PKT_LMT_CTS;
+    packet.cts.sender_req_id = request->ch.lmt_req_id;
+    packet.cts.receiver_req_id = request->handle;
+    MPID_nem_ib_start_waiting(vc, request, NULL);
+    return send_control(vc, &packet.any, NULL, 0);
+  }
+  packet.done.type = MPIDI_NEM_PKT_LMT_DONE;
+  packet.done.req_id = request->ch.lmt_req_id;
+  MPIR_STATUS_SET_COUNT(request->status, request->ch.lmt_data_sz); /* less, if truncated */
+  const int mpi_errno = send_control(vc, &packet.any, NULL, 0);
+  return mpi_errno != MPI_SUCCESS ? mpi_errno : MPID_Request_complete(request);
+}
+
+/* All of the message goes, since ch3's handler deals with truncation itself. */
+int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
+  (void)cookie;
+  MPID_nem_ib_stop_waiting(request);
+  MPIDI_CH3_Pkt_t packet;
+  memset(&packet, 0, sizeof packet);
+  packet.rndv_send.type = MPIDI_CH3_PKT_RNDV_SEND;
+  packet.rndv_send.receiver_req_id = request->ch.lmt_req_id;
+  request->dev.OnDataAvail = NULL;
+
+  bool contiguous = false;
+  void* start = NULL;
+  const MPI_Aint size = describe_buffer(request, &contiguous, &start);
+  request->dev.msg_offset = 0;
+  request->dev.msgsize = size;
+  return contiguous ? MPID_nem_ib_send_contig(vc, request, &packet, sizeof packet, start, size)
+                    : MPID_nem_ib_send_noncontig(vc, request, &packet, sizeof packet, NULL, 0);
+}
+
+int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request) {
+  MPID_nem_ib_stop_waiting(request);
+  if (MPIR_CVAR_ENABLE_FT) { /* nemesis takes it off this list only for a CTS */
+    MPIR_Request* listed = NULL;
+    MPID_nem_lmt_rtsq_search_remove(&vc->ch.lmt_rts_queue, request->handle, &listed);
+    (void)listed;
+  }
+  return MPID_Request_complete(request);
+}

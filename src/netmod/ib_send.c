@@ -1,0 +1,104 @@
+/* ch3's send hooks. They are also called from inside delivery, so they never poll or block, and a
+ * peer's failure goes into the request, never into their result. */
+#include "ib_impl.h"
+
+/* Nemesis reads every header at the size of the largest. */
+#define HEADER_SIZE sizeof(MPIDI_CH3_Pkt_t)
+
+static inline MPIDI_CH3_Pkt_type_t type_of(const void* header) {
+  return ((const MPIDI_CH3_Pkt_t*)header)->type;
+}
+
+static inline bool try_send(MPIDI_VC_t* vc, void* header, void* data, intptr_t data_size) {
+  ibnem_stream* stream = ib_vc(vc)->stream;
+  return stream != NULL && ibnem_try_send(stream, header, HEADER_SIZE, data, data_size);
+}
+
+int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status) {
+  int complete = 0;
+  if (status != IBNEM_OK) return MPID_nem_ib_fail_request(request->ch.vc, request);
+  if (request->dev.OnDataAvail == NULL) return MPID_Request_complete(request);
+  return request->dev.OnDataAvail(request->ch.vc, request, &complete);
+}
+
+/* The header and the iov array may be on the caller's stack, so the request keeps copies. */
+static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
+                  const struct iovec* iov, int iov_count, size_t packed_bytes) {
+  if (ib_vc(vc)->stream == NULL) {
+    const int mpi_errno = MPID_nem_ib_open(vc);
+    if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+  }
+  if (type_of(header) == MPIDI_CH3_PKT_EAGER_SYNC_SEND) {
+    MPID_nem_ib_start_waiting(vc, request, NULL);
+  }
+  memmove(&request->dev.pending_pkt, header, header_size);
+  memset((char*)&request->dev.pending_pkt + header_size, 0, HEADER_SIZE - header_size);
+  if (iov_count > 0) memmove(request->dev.iov, iov, iov_count * sizeof *iov);
+  request->ch.vc = vc;
+  ib_request(request)->pulls = false;
+  ibnem_op* op = &ib_request(request)->op;
+  *op = (ibnem_op){.header = &request->dev.pending_pkt,
+                   .header_bytes = HEADER_SIZE,
+                   .iov = request->dev.iov,
+                   .iov_count = iov_count,
+                   .packed_bytes = packed_bytes};
+  const ibnem_status status = ibnem_send(ib_vc(vc)->stream, op);
+  return status == IBNEM_PENDING ? MPI_SUCCESS : MPID_nem_ib_send_done(request, status);
+}
+
+int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
+                             intptr_t data_size, MPIR_Request** request) {
+  *request = NULL;
+  if (try_send(vc, header, data, data_size)) return MPI_SUCCESS;
+  if (type_of(header) == MPIDI_CH3_PKT_CLOSE &&
+      (ib_vc(vc)->stream == NULL || !ibnem_carried(ib_vc(vc)->stream))) {
+    MPID_nem_ib_close_locally(vc);
+    return MPI_SUCCESS;
+  }
+
+  MPIR_Request* queued = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
+  if (queued == NULL) {
+    return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
+                                MPI_ERR_OTHER, "**nomemreq", NULL);
+  }
+  MPIR_Object_set_ref(queued, 2); /* the caller's, and one that completion drops */
+  queued->dev.OnDataAvail = NULL;
+  const struct iovec iov = {data, data_size};
+  const int mpi_errno = submit(vc, queued, header, header_size, &iov, 1, 0);
+  if (mpi_errno == MPI_SUCCESS) {
+    *request = queued;
+  } else {
+    MPIR_Object_set_ref(queued, 1);
+    MPIR_Request_free(queued);
+  }
+  return mpi_errno;
+}
+
+int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                            intptr_t header_size, void* data, intptr_t data_size) {
+  if (type_of(header) != MPIDI_CH3_PKT_EAGER_SYNC_SEND && try_send(vc, header, data, data_size)) {
+    request->ch.vc = vc;
+    return MPID_nem_ib_send_done(request, IBNEM_OK);
+  }
+  const struct iovec iov = {data, data_size};
+  return submit(vc, request, header, header_size, &iov, 1, 0);
+}
+
+int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
+                         struct iovec* iov, int iov_count) {
+  return submit(vc, request, header, header_size, iov, iov_count, 0);
+}
+
+int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                               intptr_t header_size, struct iovec* iov, int iov_count) {
+  return submit(vc, request, header, header_size, iov, iov_count,
+                request->dev.msgsize - request->dev.msg_offset);
+}
+
+size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most) {
+  const MPIDI_Request* send = &ib_request_of(op)->dev;
+  MPI_Aint packed = 0;
+  const int mpi_errno = MPIR_Typerep_pack(send->user_buf, send->user_count, send->datatype,
+                                          send->msg_offset + offset, to, most, &packed);
+  return mpi_errno == MPI_SUCCESS ? packed : 0;
+}

@@ -1,0 +1,69 @@
+/* A receive from a peer that has never been in touch would wait for ever if that peer is dead. So
+ * after a while its stream is opened, which makes no connection but has libibnem ping the peer. */
+#include "ib_impl.h"
+
+#include <time.h>
+
+#define SECONDS_BETWEEN_LOOKS 2
+#define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
+
+static MPIDI_VC_t* unwatched;
+
+static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
+  (void)request;
+  MPID_nem_ib_vc_t* area = ib_vc(vc);
+  if (area->stream != NULL && ibnem_carried(area->stream)) {
+    vc->comm_ops = NULL; /* libibnem probes it from now on */
+  } else if (area->receives_posted++ == 0 && area->stream != NULL) {
+    ibnem_watch(area->stream, 1);
+  } else if (area->stream == NULL && !area->listed_unwatched) {
+    area->listed_unwatched = true;
+    area->next_unwatched = unwatched;
+    unwatched = vc;
+  }
+  return MPI_SUCCESS;
+}
+
+/* A peer from which nothing is expected may finalize and exit without our taking it for dead. */
+static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
+  MPIDI_Comm_get_vc(request->comm, request->dev.match.parts.rank, &vc); /* ch3 passes null */
+  MPID_nem_ib_vc_t* area = ib_vc(vc);
+  if (!MPIR_Request_is_complete(request) && area->receives_posted > 0 &&
+      --area->receives_posted == 0 && area->stream != NULL) {
+    ibnem_watch(area->stream, 0);
+  }
+  return MPI_SUCCESS;
+}
+
+void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc) {
+  static MPIDI_Comm_ops_t hooks = {.recv_posted = recv_posted, .cancel_recv = cancel_recv};
+  vc->comm_ops = &hooks;
+  ib_vc(vc)->receives_posted = 0;
+}
+
+void MPID_nem_ib_watch_silent_sources(void) {
+  static time_t last_look;
+  const time_t now = time(NULL);
+  if (last_look == 0) last_look = now;
+  if (labs(now - last_look) < SECONDS_BETWEEN_LOOKS) return;
+  last_look = now;
+
+  for (int opens = 0; unwatched != NULL && opens < MOST_OPENS_AT_ONCE;) {
+    MPIDI_VC_t* vc = unwatched;
+    MPID_nem_ib_vc_t* area = ib_vc(vc);
+    unwatched = area->next_unwatched;
+    area->listed_unwatched = false;
+    if (area->stream == NULL && area->receives_posted > 0 && vc->pg != NULL &&
+        (vc->state == MPIDI_VC_STATE_INACTIVE || vc->state == MPIDI_VC_STATE_ACTIVE)) {
+      MPID_nem_ib_defer_error(MPID_nem_ib_open(vc));
+      ++opens;
+    }
+  }
+}
+
+void MPID_nem_ib_unlist(MPIDI_VC_t* vc) {
+  if (!ib_vc(vc)->listed_unwatched) return;
+  MPIDI_VC_t** link = &unwatched;
+  while (*link != vc) link = &ib_vc(*link)->next_unwatched;
+  *link = ib_vc(vc)->next_unwatched;
+}
