@@ -1,0 +1,92 @@
+// Several endpoints in one process, each on a simulated host of its own, driven through the
+// C interface as the netmod drives it.
+#pragma once
+
+#include <ibnem/ibnem.h>
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace fabric {
+
+using Variables = std::map<std::string, std::string>;
+
+// `size` bytes that differ from those of any other seed, at every offset.
+std::string pattern(std::size_t size, unsigned seed);
+
+struct Op : ibnem_op {
+  std::string data;  // what is sent, or where a pull goes
+  iovec body{};
+  ibnem_status result = IBNEM_PENDING;
+};
+
+class Node;
+
+// One end of a stream.
+struct End {
+  // The ops live as long as the End.
+  Op& send(std::string data, bool packed = false);
+  Op& pull(const ibnem_keys& keys);
+
+  Node& node;
+  ibnem_stream* stream = nullptr;
+  ibnem_caller caller{};
+  std::string sent;
+  std::string received;
+  std::deque<Op> ops;
+  bool ended = false;
+  std::string cause;
+};
+
+class Node {
+ public:
+  // Throws if the endpoint cannot be made. The variables are named without their prefix.
+  explicit Node(int rank, const Variables& variables = {});
+  ~Node() { finalize(); }
+  void finalize();
+
+  // The stream to another node: the one that it opened, or else a new one.
+  End& to(const Node& other);
+  End& open(const std::string& card, int rank);
+  End& dial(const Node& other, int tag);
+  // What has been delivered from it, which opens nothing.
+  [[nodiscard]] std::string received_from(const Node& other) const;
+
+  [[nodiscard]] ibnem_endpoint* endpoint() const { return endpoint_; }
+  [[nodiscard]] std::uint64_t counter(const char* name) const;
+  void poll() const;
+
+  std::deque<End> ends;
+  ibnem_binding binding = IBNEM_BOUND;
+  std::string card;
+
+ private:
+  int rank_;
+  ibnem_endpoint* endpoint_ = nullptr;
+};
+
+// Polls these nodes until the condition holds. The limit is there to end a hang, not to time.
+[[nodiscard]] bool run_until(const std::vector<const Node*>& nodes,
+                             const std::function<bool()>& condition,
+                             std::chrono::milliseconds limit = std::chrono::seconds(60));
+// Sends both ways, and waits until each has all that the other has ever sent it.
+[[nodiscard]] bool exchange(Node& a, Node& b, std::size_t bytes = 100);
+// Has `reader` pull a new buffer from `owner`, and checks it.
+[[nodiscard]] bool pull_checked(Node& reader, Node& owner, std::size_t bytes);
+
+// A buffer that is offered for as long as this lives.
+struct Offer {
+  Offer(const Node& owner, std::string bytes);
+  ~Offer() { ibnem_withdraw(handle); }
+
+  std::string data;
+  ibnem_keys keys{};
+  ibnem_offer* handle;
+};
+
+}  // namespace fabric

@@ -1,0 +1,145 @@
+// Packets, credits, buffers and RDMA reads.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "node.h"
+
+namespace fabric {
+namespace {
+
+TEST(Transfer, BytesArriveInOrderWhateverTheirSizeAndSource) {
+  Node a(0);
+  Node b(1, {{"VBUF_SIZE", "1K"}});  // the pair agrees on the smaller
+  std::mt19937 random;
+  for (unsigned i = 0; i < 300; ++i) {
+    const std::size_t size = 1 + random() % (1U << (i % 17));
+    a.to(b).send(pattern(size, i), i % 3 == 0);
+  }
+  for (std::size_t size = 1000; size < 1030; ++size) a.to(b).send(pattern(size, size));
+  ASSERT_TRUE(exchange(a, b));
+  EXPECT_GT(a.counter("packets_sent"), a.to(b).sent.size() / 1024);
+  EXPECT_EQ(b.counter("packets_rejected") + a.counter("reconnects"), 0U);
+}
+
+TEST(Transfer, TwoWayFloodFinishesOnTwoCredits) {
+  Node a(0, {{"CREDITS", "2"}});
+  Node b(1);
+  for (unsigned i = 0; i < 2000; ++i) {
+    a.to(b).send(pattern(64, i));
+    b.to(a).send(pattern(64, ~i));
+  }
+  ASSERT_TRUE(exchange(a, b));
+  EXPECT_GT(a.counter("credit_stalls"), 500U);
+  EXPECT_GT(b.counter("credit_stalls"), 500U);
+}
+
+TEST(Transfer, ServiceThreadsConnectAndSendWhileNobodyPolls) {
+  Node a(0);
+  Node b(1);
+  for (unsigned i = 0; i < 10; ++i) a.to(b).send(pattern(100, i));
+  ASSERT_TRUE(run_until({}, [&] { return b.counter("packets_received") == 10; }));
+  ASSERT_TRUE(run_until({&b}, [&] { return b.received_from(a) == a.to(b).sent; }));
+}
+
+TEST(Transfer, ParkedPacketsAreAcknowledgedButEarnNoCredit) {
+  Node a(0, {{"CREDITS", "8"}});
+  Node b(1);
+  for (unsigned i = 0; i < 20; ++i) a.to(b).send(pattern(100, i));
+  ASSERT_TRUE(run_until({&a}, [&] { return b.counter("packets_received") == 8; }));
+  ASSERT_TRUE(run_until({&a}, [&] { return b.counter("acks_sent") > 0; }));
+  EXPECT_FALSE(run_until(
+      {&a}, [&] { return a.counter("packets_sent") > 8; }, std::chrono::milliseconds(100)));
+  EXPECT_TRUE(exchange(a, b));
+}
+
+TEST(Transfer, SrqGrowsOnLimitEventsAndShrinksUnderATrickle) {
+  Node sink(0, {{"SRQ_SIZE", "16"}, {"SRQ_LIMIT", "4"}, {"PINNED_MAX", "4M"}});
+  Node a(1);
+  Node b(2);
+  for (unsigned i = 0; i < 50; ++i) {
+    a.to(sink).send(pattern(100, i));
+    b.to(sink).send(pattern(100, i));
+  }
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return sink.counter("packets_received") == 100; }));
+  EXPECT_GT(sink.counter("srq_limit_events"), 0U);
+  EXPECT_GT(sink.counter("srq_fill_peak"), 16U);
+  ASSERT_TRUE(exchange(a, sink) && exchange(b, sink));
+  const std::uint64_t pinned = sink.counter("pinned_bytes_peak");
+  EXPECT_TRUE(run_until({}, [&] {
+    return exchange(a, sink, 1) && sink.counter("srq_posted") <= 16 &&
+           sink.counter("pinned_bytes") < pinned;
+  }));
+}
+
+TEST(Transfer, AnEmptySrqIsOnlyBackPressure) {
+  const Variables impatient{{"RECOVERY_TIMEOUT", "1"}};
+  Node sink(0, {{"PINNED_MAX", "256K"}, {"VBUF_SIZE", "2K"}, {"RECOVERY_TIMEOUT", "1"}});
+  std::deque<Node> senders;
+  std::vector<const Node*> polled;
+  for (int rank = 1; rank <= 8; ++rank) {
+    polled.push_back(&senders.emplace_back(rank, impatient));
+    for (unsigned i = 0; i < 30; ++i) senders.back().to(sink).send(pattern(100, i));
+  }
+  ASSERT_TRUE(run_until(polled, [&] { return sink.counter("srq_posted") == 0; }));
+  EXPECT_FALSE(run_until(
+      polled, [&] { return senders[0].ends[0].ended; }, std::chrono::milliseconds(1500)));
+  for (Node& sender : senders) {
+    EXPECT_TRUE(exchange(sender, sink));
+    EXPECT_EQ(sender.counter("reconnects"), 0U);
+  }
+  EXPECT_LE(sink.counter("pinned_bytes_peak"), 256U << 10);
+}
+
+TEST(Transfer, AnEmptyPoolQueuesTheSend) {
+  Node source(0, {{"PINNED_MAX", "512K"}});
+  std::deque<Node> peers;
+  for (int rank = 1; rank <= 12; ++rank) ASSERT_TRUE(exchange(source, peers.emplace_back(rank)));
+  for (Node& peer : peers) {
+    for (unsigned i = 0; i < 20; ++i) source.to(peer).send(pattern(100, i));
+  }
+  for (Node& peer : peers) EXPECT_TRUE(exchange(source, peer));
+  EXPECT_GT(source.counter("vbuf_stalls"), 0U);
+  EXPECT_LE(source.counter("pinned_bytes_peak"), 512U << 10);
+}
+
+TEST(Transfer, PullsReadEveryByte) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  std::uint64_t total = 0;
+  for (const std::size_t size : {1, 4097, 65535, 65536, 65537, 131072, 3000001}) {
+    EXPECT_TRUE(pull_checked(a, b, size)) << size;
+    total += size;
+  }
+  EXPECT_EQ(a.counter("rdma_bytes"), total);
+}
+
+TEST(Transfer, ManyPullsWaitTheirTurn) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  const Offer offer(b, pattern(20000, 1));
+  std::vector<const Op*> pulls(100);
+  for (const Op*& pull : pulls) pull = &a.to(b).pull(offer.keys);
+  for (const Op* pull : pulls) {
+    ASSERT_TRUE(run_until({&a}, [&] { return pull->result != IBNEM_PENDING; }));
+    EXPECT_TRUE(pull->result == IBNEM_OK && pull->data == offer.data);
+  }
+}
+
+TEST(Transfer, APullWithABadKeyAsksForACopyAndTheStreamLivesOn) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  Offer offer(b, pattern(20000, 1));
+  for (std::uint32_t& key : offer.keys.rkey) key ^= 0x5a5a5a;
+  const Op& pull = a.to(b).pull(offer.keys);
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return pull.result != IBNEM_PENDING; }));
+  EXPECT_EQ(pull.result, IBNEM_USE_COPY);
+  EXPECT_EQ(a.counter("copy_fallbacks"), 1U);
+  EXPECT_TRUE(exchange(a, b));
+}
+
+}  // namespace
+}  // namespace fabric

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Builds the programs of this folder and runs them as jobs. Read lib.sh first, and set $prefix.
+# shellcheck disable=SC2154  # $scratch and $prefix
+
+mpi_tests=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+# shellcheck source=maint/lib/jobs.sh
+. "$mpi_tests/../../maint/lib/jobs.sh"
+stats=$scratch/stats
+programs=${MPI_TEST_PROGRAMS-$scratch}
+
+build_programs() {
+    local name
+    for name; do
+        "$prefix/bin/mpicc" -O2 -g -Wall -Wextra -Werror -pthread -rdynamic -o "$programs/$name" \
+            "$mpi_tests/$name.c" "$mpi_tests/../saboteur.c" -ldl
+    done
+}
+
+# job [NAME=VALUE...] [ibnem-sim's options...] RANKS PROGRAM [ARGUMENT...]
+# Runs on the software adapter, with these settings. Leaves the counters in $stats, the adapter's
+# report in $scratch/report.json, and the output in $scratch/output as well as showing it.
+job() {
+    local settings=() options=() status=0
+    while [[ $1 =~ ^[A-Z_]+= ]]; do settings+=("MPIR_CVAR_NEMESIS_IB_$1") && shift; done
+    while [[ $1 == --* ]]; do options+=("$1" "$2") && shift 2; done
+    rm -rf "$stats"
+    env "${settings[@]}" MPIR_CVAR_NEMESIS_IB_STATS_DIR="$stats" timeout -k 5 "${job_limit-120}" \
+        "$prefix/bin/ibnem-sim" --report "$scratch/report.json" "${options[@]}" -- \
+        "$prefix/bin/mpiexec" "${LOCAL_JOB[@]}" ${mpiexec_option+"$mpiexec_option"} \
+        -n "$1" "$programs/$2" "${@:3}" >"$scratch/output" 2>&1 || status=$?
+    cat "$scratch/output"
+    return $status
+}
+
+# counters FILTER: a jq filter that must be true of the last job's counters, an array by rank.
+counters() {
+    jq --slurp --exit-status "def sum(f): map(f) | add; sort_by(.rank) | $1" "$stats"/*.json ||
+        { echo "not true: $1" && jq --compact-output . "$stats"/*.json | head -n 4 && false; }
+}
+
+# carried ARGUMENT...: a job in which every rank must have used the netmod.
+carried() {
+    job "$@"
+    counters 'length > 1 and all(.connections > 0 and .packets_sent > 0)'
+}

@@ -1,0 +1,52 @@
+#define _GNU_SOURCE
+#include "saboteur.h"
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <pthread.h>
+
+#define MOST_PAIRS 4096
+
+static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
+static struct ibv_qp* pairs[MOST_PAIRS];
+static unsigned count;
+
+int ibv_modify_qp(struct ibv_qp* pair, struct ibv_qp_attr* attributes, int mask) {
+  __typeof__(ibv_modify_qp)* real = (__typeof__(real))dlsym(RTLD_NEXT, "ibv_modify_qp");
+  pthread_mutex_lock(&guard);
+  const int status = real(pair, attributes, mask);
+  if (pair->qp_type == IBV_QPT_RC && (mask & IBV_QP_STATE) != 0) {
+    for (unsigned i = 0; i < count; ++i) {
+      if (pairs[i] == pair) pairs[i] = pairs[--count];
+    }
+    if (status == 0 && attributes->qp_state == IBV_QPS_RTS && count < MOST_PAIRS) {
+      pairs[count++] = pair;
+    }
+  }
+  pthread_mutex_unlock(&guard);
+  return status;
+}
+
+int ibv_destroy_qp(struct ibv_qp* pair) {
+  __typeof__(ibv_destroy_qp)* real = (__typeof__(real))dlsym(RTLD_NEXT, "ibv_destroy_qp");
+  pthread_mutex_lock(&guard);
+  for (unsigned i = 0; i < count; ++i) {
+    if (pairs[i] == pair) pairs[i] = pairs[--count];
+  }
+  pthread_mutex_unlock(&guard);
+  return real(pair);
+}
+
+int break_a_pair(unsigned choice) {
+  __typeof__(ibv_modify_qp)* real = (__typeof__(real))dlsym(RTLD_NEXT, "ibv_modify_qp");
+  struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+  int broken = 0;
+  pthread_mutex_lock(&guard);
+  if (count > 0) {
+    choice %= count;
+    broken = real(pairs[choice], &attributes, IBV_QP_STATE) == 0;
+    pairs[choice] = pairs[--count];
+  }
+  pthread_mutex_unlock(&guard);
+  return broken;
+}

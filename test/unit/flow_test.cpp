@@ -1,0 +1,142 @@
+#include <deque>
+#include <set>
+
+#include "flow/backoff.h"
+#include "flow/credit_window.h"
+#include "flow/fill_level.h"
+#include "flow/send_slots.h"
+#include "property.h"
+
+namespace ibnem::flow {
+namespace {
+
+using Verdict = ReceiveWindow::Verdict;
+
+// With acknowledgements sent only when due and never by a timer, and across the counters' wrap.
+TEST(CreditWindow, NeverOverrunsAndNeverSticks) {
+  for_all_seeds([](std::mt19937& random) {
+    const std::uint32_t size = 1 + random() % 9;
+    const std::uint32_t first = UINT32_MAX - random() % 50;
+    SendWindow out(first);
+    ReceiveWindow in(first);
+    out.set_size(size);
+    in.set_size(size);
+    std::deque<std::uint32_t> packets;
+    std::deque<std::pair<std::uint32_t, std::uint32_t>> acks;
+    std::uint32_t sent = 0;
+    std::uint32_t acked = 0;
+    while (sent < 200) {
+      const bool parked = in.received() != in.consumed();
+      ASSERT_TRUE(out.has_credit() || !packets.empty() || parked || in.ack_due() || !acks.empty());
+      const unsigned move = random() % 5;
+      if (move == 0 && out.has_credit()) {
+        packets.push_back(out.take());
+        ++sent;
+      } else if (move == 1 && !packets.empty()) {
+        ASSERT_EQ(in.accept(packets.front()), Verdict::kAccept);
+        packets.pop_front();
+      } else if (move == 2 && parked) {
+        in.consume(1);
+      } else if (move == 3 && in.ack_due()) {
+        acks.emplace_back(in.received(), in.consumed());
+        in.mark_told();
+      } else if (move == 4 && !acks.empty()) {
+        ASSERT_TRUE(out.plausible(acks.front().first, acks.front().second));
+        acked += out.update(acks.front().first, acks.front().second);
+        acks.pop_front();
+      }
+      ASSERT_LE(sent - acked, size);
+    }
+  });
+}
+
+TEST(CreditWindow, TellsRepeatsFromGapsAndOverruns) {
+  ReceiveWindow in;
+  in.set_size(2);
+  EXPECT_EQ(in.accept(1), Verdict::kViolation);
+  EXPECT_EQ(in.accept(0), Verdict::kAccept);
+  EXPECT_EQ(in.accept(0), Verdict::kRepeat);
+  EXPECT_EQ(in.accept(1), Verdict::kAccept);
+  EXPECT_EQ(in.accept(2), Verdict::kViolation);
+}
+
+TEST(CreditWindow, IgnoresOldCountersAndRejectsImpossibleOnes) {
+  SendWindow out;
+  out.set_size(2);
+  out.take();
+  out.take();
+  EXPECT_FALSE(out.plausible(3, 0));
+  EXPECT_FALSE(out.plausible(1, 2));
+  EXPECT_EQ(out.update(2, 0), 2U);
+  EXPECT_FALSE(out.has_credit()) << "an acknowledgement is not a credit";
+  EXPECT_EQ(out.update(2, 1), 0U);
+  EXPECT_EQ(out.update(1, 0), 0U);
+  EXPECT_TRUE(out.has_credit());
+}
+
+TEST(FillLevel, DoublesToCapacityAndDecaysToTheFirstLevel) {
+  FillLevel fill(16, 4, 50);
+  TimePoint now = TimePoint() + 1h;
+  for (const unsigned expected : {32, 50, 50}) {
+    fill.on_limit_event(now);
+    EXPECT_EQ(fill.level(), expected);
+  }
+  fill.on_tick(now + FillLevel::kQuiet / 2);
+  EXPECT_EQ(fill.deficit(10), 40U);
+  for (const unsigned expected : {25, 16, 16}) {
+    fill.on_tick(now += FillLevel::kQuiet);
+    EXPECT_EQ(fill.level(), expected);
+  }
+  EXPECT_EQ(fill.deficit(40), 0U);
+}
+
+TEST(FillLevel, RepostsBeforeTheLimitWhichIsBelowCapacity) {
+  for_all_seeds([](std::mt19937& random) {
+    const std::uint32_t first = 2 + random() % 200;
+    const FillLevel fill(first, 1 + random() % (first - 1), 2 + random() % 200);
+    EXPECT_LT(fill.limit(), fill.level());
+    EXPECT_LE(fill.level(), fill.capacity());
+    EXPECT_TRUE(fill.repost_due(fill.limit()));
+    EXPECT_FALSE(fill.repost_due(fill.level()));
+  });
+}
+
+TEST(Backoff, DoublesWithJitterUpToItsCap) {
+  Random random;
+  Backoff backoff;
+  std::set<TimePoint> at_cap;
+  for (Duration nominal = Backoff::kFirst; backoff.attempts() < 100;
+       nominal = std::min(2 * nominal, Backoff::kCap)) {
+    backoff.schedule(TimePoint(), random);
+    EXPECT_TRUE(backoff.due() >= TimePoint(nominal * 3 / 4));
+    EXPECT_TRUE(backoff.due() <= TimePoint(nominal * 5 / 4));
+    if (nominal == Backoff::kCap) at_cap.insert(backoff.due());
+  }
+  EXPECT_GT(at_cap.size(), 50U);
+}
+
+// Once all signaled requests have completed, every pair can post again.
+TEST(SendSlots, UnsignaledRequestsNeverExhaustTheBudget) {
+  for_all_seeds([](std::mt19937& random) {
+    CqBudget budget{static_cast<std::uint32_t>(2 + random() % 64)};
+    {
+      std::deque<SendSlots> pairs;
+      for (int i = 0; i < 20; ++i) pairs.emplace_back(1 + random() % 40, budget);
+      for (int round = 0; round < 500; ++round) {
+        SendSlots& slots = pairs[random() % pairs.size()];
+        ASSERT_TRUE(slots.has_room());
+        std::uint32_t signaled = slots.serial() - 100;
+        for (unsigned burst = random() % 50; burst > 0 && slots.has_room(); --burst) {
+          if (slots.take(false)) signaled = slots.serial();
+          ASSERT_LE(budget.used, budget.size);
+        }
+        slots.complete(signaled);
+        ASSERT_FALSE(slots.awaits_completion());
+      }
+    }
+    EXPECT_EQ(budget.used, 0U);
+  });
+}
+
+}  // namespace
+}  // namespace ibnem::flow
