@@ -16,6 +16,7 @@ test_fabric_fabric_tests_SOURCES = \
 	test/fabric/life_cycle_test.cpp \
 	test/fabric/node.cpp \
 	test/fabric/node.h \
+	test/fabric/recovery_test.cpp \
 	test/fabric/transfer_test.cpp \
 	test/saboteur.c \
 	test/saboteur.h

@@ -47,8 +47,11 @@ class Connection {
     enum class Phase : std::uint8_t { kUnarmed, kLoaded, kArmed };
     Phase phase = Phase::kUnarmed;
     wire::Path alternate;  // loaded, unless unarmed
-    wire::Path proposed;
+
     std::uint32_t serial = 0;
+    std::uint32_t revisions = 0;  // of both ends' ports when it was loaded
+    std::uint32_t revisions_proposed = 0;
+    std::uint16_t remote_lid = 0;
     bool awaits_answer = false;
     bool announce = false;  // the log said that the alternate was used up
     flow::Backoff backoff;
@@ -67,6 +70,7 @@ class Connection {
   void report_route();
   [[nodiscard]] ibv_ah_attr vector(wire::Path path) const;
 
+  [[nodiscard]] std::uint32_t revisions() const;
   TimePoint tend_alternate(TimePoint now);
   void on_alternate(const wire::Datagram& datagram, TimePoint now);
   bool load_alternate(wire::Path path);

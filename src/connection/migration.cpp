@@ -15,25 +15,32 @@ constexpr std::uint8_t kMostReturns = 5;
 
 }  // namespace
 
+std::uint32_t Connection::revisions() const {
+  return party_.site.identity().revision + party_.remote.revision;
+}
+
 TimePoint Connection::tend_alternate(TimePoint now) {
   using enum Migration::Phase;
   Migration& m = migration_;
-  if (!party_.leader() && m.phase != kLoaded) return kNever;
+  const bool arming = m.phase == kLoaded && m.backoff.attempts() < kChecksBeforeReproposing;
+  if (!party_.leader() && !arming) return kNever;
+  // A stale alternate stays armed without complaint, so any change of a port has it loaded anew.
+  const bool fresh = m.phase == kArmed && m.revisions == revisions();
+  if (m.phase == kArmed && !fresh && m.revisions_proposed != revisions()) m.backoff.reset();
   if (now < m.backoff.due()) return m.backoff.due();
 
-  if (m.phase == kLoaded) {
+  if (arming) {
     read_migration_state(now);
-    if (m.phase == kLoaded && m.backoff.attempts() > kChecksBeforeReproposing) m.phase = kUnarmed;
-    if (m.phase == kLoaded) party_.carrier.probe(lane_);  // arming needs a packet to pass
-    if (m.phase == kArmed) return now;
+    if (m.phase != kLoaded) return now;
+    party_.carrier.probe(lane_);  // arming needs a packet to pass
   } else {
     const std::vector<wire::Path> choices = party_.paths().alternates(path_, mtu_);
-    if (choices.empty() || (m.phase == kArmed && m.alternate == choices.front())) return kNever;
-    // With a working alternate in place, only the best is worth a change.
-    const bool covered = m.phase == kArmed && party_.paths().promising(m.alternate);
-    m.proposed = choices[covered ? 0 : m.backoff.attempts() % choices.size()];
+    if (choices.empty() || (fresh && m.alternate == choices.front())) return kNever;
+    m.revisions_proposed = revisions();
+    // With a good alternate in place, only the best is worth a change.
+    const wire::Path proposed = choices[fresh ? 0 : m.backoff.attempts() % choices.size()];
     m.awaits_answer = true;
-    wire::Datagram proposal = datagram(Type::kProposeAlternate, m.proposed);
+    wire::Datagram proposal = datagram(Type::kProposeAlternate, proposed);
     proposal.current = path_;
     proposal.serial = ++m.serial;
     party_.send(proposal);
@@ -76,6 +83,8 @@ bool Connection::load_alternate(wire::Path path) {
     return false;
   }
   migration_.alternate = path;
+  migration_.revisions = revisions();
+  migration_.remote_lid = vector(path).dlid;
   migration_.phase = Migration::Phase::kLoaded;
   migration_.backoff.reset();
   return true;
@@ -93,7 +102,7 @@ void Connection::read_migration_state(TimePoint now) {
   Site& site = party_.site;
   const ibv_ah_attr alternate = vector(m.alternate);
   const bool migrated = actual->current.port_num == alternate.port_num &&
-                        actual->current.dlid == alternate.dlid &&
+                        actual->current.dlid == m.remote_lid &&
                         actual->current.src_path_bits == alternate.src_path_bits;
   if (m.phase == kLoaded && (migrated || actual->state == IBV_MIG_ARMED)) {
     m.phase = kArmed;

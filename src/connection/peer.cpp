@@ -19,8 +19,13 @@ Peer::Peer(Party party, TimePoint now)
       last_probe_(now),
       announced_revision_(party_.site.identity().revision) {}
 
-bool Peer::is_connecting() const {
-  return !ending_ && main_.state() != State::kUp && main_.state() != State::kDown;
+bool Peer::can_renumber() const {
+  return party_.name.kind == wire::StreamKind::kPeer && !party_.was_up && !ending_ && !closing_;
+}
+
+void Peer::renumber(std::uint32_t incarnation) {
+  main_.drop(State::kDown);
+  party_.name.incarnation = incarnation;
 }
 
 void Peer::receive(const wire::Datagram& datagram, TimePoint now) {

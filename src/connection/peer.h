@@ -27,7 +27,9 @@ class Peer {
   void give_up_pairs();
 
   [[nodiscard]] const Party& party() const { return party_; }
-  [[nodiscard]] bool is_connecting() const;
+  // A stream that has never been up takes on a higher incarnation if its peer has counted further.
+  [[nodiscard]] bool can_renumber() const;
+  void renumber(std::uint32_t incarnation);
   // Once set, all its pairs are detached. Holds the cause, which is empty after our own close.
   [[nodiscard]] const std::optional<std::string>& ending() const { return ending_; }
 

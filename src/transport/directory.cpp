@@ -24,26 +24,50 @@ std::uint32_t Directory::last_incarnation(std::uint64_t peer_key) const {
   return found == ended_incarnations_.end() ? 0 : found->second;
 }
 
-Stream& Directory::open(wire::Identity remote, int rank, void* context) {
-  StreamName name{remote.key, StreamKind::kPeer, last_incarnation(remote.key) + 1};
-  // The peer may have opened it first.
-  for (auto entry = entries_.lower_bound({name.peer_key, name.kind, 0});
-       entry != entries_.end() && entry->first.peer_key == name.peer_key &&
-       entry->first.kind == name.kind;
-       ++entry) {
-    if (engine_.adopt(entry->second.stream, context)) return entry->second.stream;
-    name.incarnation = std::max(name.incarnation, entry->first.incarnation + 1);
+std::vector<DirectoryEntry*> Directory::streams_with(std::uint64_t peer_key) {
+  std::vector<DirectoryEntry*> found;
+  const auto end = entries_.upper_bound({peer_key, StreamKind::kPeer, UINT32_MAX});
+  for (auto at = entries_.lower_bound({peer_key, StreamKind::kPeer, 0}); at != end; ++at) {
+    found.push_back(&at->second);
   }
-  Stream& stream = add(name, std::move(remote), {0, rank, 0, 0}).stream;
-  engine_.adopt(stream, context);
-  return stream;
+  return found;
+}
+
+std::uint32_t Directory::highest_incarnation(std::uint64_t peer_key) {
+  const std::vector<DirectoryEntry*> live = streams_with(peer_key);
+  return std::max(last_incarnation(peer_key),
+                  live.empty() ? 0 : live.back()->peer.party().name.incarnation);
+}
+
+void Directory::renumber(DirectoryEntry& entry, std::uint32_t incarnation) {
+  auto node = entries_.extract(entry.peer.party().name);
+  node.key().incarnation = incarnation;
+  entries_.insert(std::move(node));
+  entry.peer.renumber(incarnation);
+}
+
+bool Directory::claim(DirectoryEntry& entry, void* context) {
+  if (!engine_.adopt(entry.stream, context)) return false;
+  entry.claimed = true;
+  return true;
+}
+
+Stream& Directory::open(wire::Identity remote, int rank, void* context) {
+  // The peer may have opened it first.
+  for (DirectoryEntry* entry : streams_with(remote.key)) {
+    if (claim(*entry, context)) return entry->stream;
+  }
+  const StreamName name{remote.key, StreamKind::kPeer, highest_incarnation(remote.key) + 1};
+  DirectoryEntry& entry = add(name, std::move(remote), {0, rank, 0, 0});
+  claim(entry, context);
+  return entry.stream;
 }
 
 Stream& Directory::dial(wire::Identity remote, int tag, void* context) {
   const StreamName name{remote.key, StreamKind::kDialed, ++dials_};
-  Stream& stream = add(name, std::move(remote), {0, -1, 0, tag}).stream;
-  engine_.adopt(stream, context);
-  return stream;
+  DirectoryEntry& entry = add(name, std::move(remote), {0, -1, 0, tag});
+  claim(entry, context);
+  return entry.stream;
 }
 
 void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
@@ -57,16 +81,22 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
   const auto found = entries_.find(name);
   if (found == entries_.end() || found->second.peer.ending()) {
     receive_from_stranger(datagram, name, now);
-  } else {
-    found->second.peer.receive(datagram, now);
-    step(found->second, now);
+    return;
   }
+  DirectoryEntry& entry = found->second;
+  if (datagram.refusal == Refusal::kGone && entry.peer.can_renumber() && entry.claimed) {
+    renumber(entry, highest_incarnation(name.peer_key) + 1);
+  } else {
+    entry.peer.receive(datagram, now);
+  }
+  step(entry, now);
 }
 
 void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName name,
                                       TimePoint now) {
   const bool gone = datagram.resumes || (name.kind == StreamKind::kPeer &&
-                                         name.incarnation <= last_incarnation(name.peer_key));
+                                         (name.incarnation <= last_incarnation(name.peer_key) ||
+                                          name.incarnation < highest_incarnation(name.peer_key)));
   const auto refuse = [&](Refusal why) { site_.answer(datagram, Type::kRefuse, why); };
   switch (datagram.type) {
     case Type::kBye:
@@ -83,11 +113,20 @@ void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName
   if (gone || datagram.lane != 0) return refuse(Refusal::kGone);
   if (finalizing_) return refuse(Refusal::kFinalizing);
   if (engine_.backlog() >= kBacklog || entries_.contains(name)) return refuse(Refusal::kBusy);
-  DirectoryEntry& entry =
-      add(name, datagram.sender,
-          {datagram.group, datagram.rank, name.kind == StreamKind::kAnswered, datagram.tag});
-  entry.peer.receive(datagram, now);
-  step(entry, now);
+  DirectoryEntry* entry = nullptr;
+  if (name.kind == StreamKind::kPeer) {
+    for (DirectoryEntry* earlier : streams_with(name.peer_key)) {
+      if (earlier->claimed && earlier->peer.can_renumber()) entry = earlier;
+    }
+  }
+  if (entry != nullptr) {
+    renumber(*entry, name.incarnation);
+  } else {
+    entry = &add(name, datagram.sender,
+                 {datagram.group, datagram.rank, name.kind == StreamKind::kAnswered, datagram.tag});
+  }
+  entry->peer.receive(datagram, now);
+  step(*entry, now);
 }
 
 void Directory::schedule(DirectoryEntry& entry, TimePoint due) {

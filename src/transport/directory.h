@@ -20,6 +20,7 @@ struct DirectoryEntry {
   Engine::Carrier carrier;
   connection::Peer peer;
   TimePoint due = kNever;
+  bool claimed = false;  // opened here, and not just at the peer's request
 };
 
 // All streams by name: routes datagrams to them and runs their timers. Guarded by the control lock.
@@ -48,6 +49,11 @@ class Directory {
   void receive_from_stranger(const wire::Datagram& datagram, connection::StreamName name,
                              TimePoint now);
   [[nodiscard]] std::uint32_t last_incarnation(std::uint64_t peer_key) const;
+  std::uint32_t highest_incarnation(std::uint64_t peer_key);
+  // Of the ordinary kind, oldest first.
+  std::vector<DirectoryEntry*> streams_with(std::uint64_t peer_key);
+  bool claim(DirectoryEntry& entry, void* context);
+  void renumber(DirectoryEntry& entry, std::uint32_t incarnation);
   void schedule(DirectoryEntry& entry, TimePoint due);
   void step(DirectoryEntry& entry, TimePoint now);
   void recycle_pair(unsigned adapter, TimePoint now);

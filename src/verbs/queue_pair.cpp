@@ -100,13 +100,18 @@ Failure QueuePair::move_to_error() {
 
 Failure QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
                                   std::uint8_t ack_timeout) {
+  auto before = query_migration();
+  if (!before) return before.error();
+  // Only a migrated pair can be asked to re-arm. An armed one just takes the new path.
+  const int mask =
+      IBV_QP_ALT_PATH | (before->state == IBV_MIG_MIGRATED ? IBV_QP_PATH_MIG_STATE : 0);
   ibv_qp_attr attributes{};
   attributes.alt_ah_attr = vector;
   attributes.alt_port_num = port.number;
   attributes.alt_pkey_index = port.pkey_index;
   attributes.alt_timeout = ack_timeout;
   attributes.path_mig_state = IBV_MIG_REARM;
-  return modify(attributes, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE, "loading an alternate path");
+  return modify(attributes, mask, "loading an alternate path");
 }
 
 Failure QueuePair::force_migration() {

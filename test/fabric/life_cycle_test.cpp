@@ -37,6 +37,14 @@ TEST(LifeCycle, OpeningAloneConnectsNothing) {
   EXPECT_TRUE(exchange(a, b));
 }
 
+TEST(LifeCycle, EndsThatHaveCountedDifferentlyStillMeetOnOneStream) {
+  Node a(0);
+  Node b(1);
+  for (int unused = 0; unused < 3; ++unused) ibnem_close(a.open(b.card, -1).stream, IBNEM_FORGET);
+  EXPECT_TRUE(exchange(a, b));
+  EXPECT_EQ(b.ends.size(), 1U);
+}
+
 TEST(LifeCycle, FinalizeDeliversEverythingAndFreesEverything) {
   Node b(1);
   const auto descriptors = entries("/proc/self/fd");

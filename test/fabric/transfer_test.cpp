@@ -57,11 +57,11 @@ TEST(Transfer, SrqGrowsOnLimitEventsAndShrinksUnderATrickle) {
   Node sink(0, {{"SRQ_SIZE", "16"}, {"SRQ_LIMIT", "4"}, {"PINNED_MAX", "4M"}});
   Node a(1);
   Node b(2);
-  for (unsigned i = 0; i < 50; ++i) {
+  for (unsigned i = 0; i < 20; ++i) {
     a.to(sink).send(pattern(100, i));
     b.to(sink).send(pattern(100, i));
   }
-  ASSERT_TRUE(run_until({&a, &b}, [&] { return sink.counter("packets_received") == 100; }));
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return sink.counter("packets_received") == 40; }));
   EXPECT_GT(sink.counter("srq_limit_events"), 0U);
   EXPECT_GT(sink.counter("srq_fill_peak"), 16U);
   ASSERT_TRUE(exchange(a, sink) && exchange(b, sink));

@@ -92,9 +92,16 @@ static void all_to_all(void) {
   free(in);
 }
 
+/* Enough large messages one way that those before the rails are up hardly count. */
+static void large(void) {
+  for (int i = 0; i < 200; ++i) {
+    (rank == 0 ? send_checked : receive_checked)(1 << 20, 1 - rank, i, MPI_COMM_WORLD);
+  }
+}
+
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {{"burst", burst},           {"flood", flood},
-                                {"fan-out", fan_out},       {"sleeper", sleeper},
-                                {"all-to-all", all_to_all}, {NULL, NULL}};
+  const Scenario scenarios[] = {
+      {"burst", burst},     {"flood", flood},           {"large", large}, {"fan-out", fan_out},
+      {"sleeper", sleeper}, {"all-to-all", all_to_all}, {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

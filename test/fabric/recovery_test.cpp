@@ -1,0 +1,176 @@
+// Traffic under faults. The suites after the first need the faults that ./run asks the adapter for,
+// and go on until the counters show that those have struck.
+#include <gtest/gtest.h>
+#include <malloc.h>
+
+#include <filesystem>
+
+#include "../saboteur.h"
+#include "node.h"
+
+extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
+
+namespace fabric {
+namespace {
+
+// The adapter then reports a dead path in 7 ms.
+const Variables& quick() {
+  static const Variables variables{{"ACK_TIMEOUT", "8"}};
+  return variables;
+}
+
+std::size_t heap_bytes() {
+  return __sanitizer_get_current_allocated_bytes != nullptr
+             ? __sanitizer_get_current_allocated_bytes()
+             : mallinfo2().uordblks;
+}
+
+class TwoNodes : public testing::Test {
+ protected:
+  explicit TwoNodes(const Variables& variables = quick()) : a(0, variables), b(1, variables) {}
+
+  std::uint64_t both(const char* counter) const { return a.counter(counter) + b.counter(counter); }
+
+  // Checked packets both ways, and a read. A fault may turn the read into a request for a copy.
+  bool round_of_traffic() {
+    const Offer offer(b, pattern(300000, ++rounds_));
+    a.to(b).send(pattern(20000, rounds_), rounds_ % 2 == 0);
+    const Op& pull = a.to(b).pull(offer.keys);
+    const bool good =
+        exchange(a, b) && run_until({&a, &b}, [&] { return pull.result != IBNEM_PENDING; }) &&
+        (pull.result == IBNEM_OK ? pull.data == offer.data : pull.result == IBNEM_USE_COPY);
+    if (good) forget_history();
+    return good;
+  }
+
+  // All that was sent has arrived, so the records can go.
+  void forget_history() {
+    for (int pass = 0; pass < 2; ++pass) {
+      a.poll();
+      b.poll();
+    }
+    for (End* end : {&a.to(b), &b.to(a)}) {
+      end->sent.clear();
+      end->received.clear();
+      while (!end->ops.empty() && end->ops.front().result != IBNEM_PENDING) end->ops.pop_front();
+    }
+  }
+
+  void traffic_until(const char* counter, std::uint64_t least) {
+    bool good = true;
+    EXPECT_TRUE(
+        run_until({}, [&] { return !(good = round_of_traffic()) || both(counter) >= least; }))
+        << counter << " reached only " << both(counter);
+    EXPECT_TRUE(good && round_of_traffic());
+  }
+
+  Node a;
+  Node b;
+
+ private:
+  unsigned rounds_ = 0;
+};
+
+using Recovery = TwoNodes;
+
+TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
+  const auto levels = [&] {
+    return std::tuple(std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}),
+                      both("queue_pairs"), both("srq_fill"));
+  };
+  traffic_until("rail_connections", 2);
+  const auto before = levels();
+  const std::uint64_t pinned = both("pinned_bytes");
+  const std::size_t heap = heap_bytes();
+  for (unsigned fault = 0; a.counter("reconnects") < 1000; ++fault) {
+    a.to(b).send(pattern(100, fault));
+    break_a_pair(fault / 3);
+    ASSERT_TRUE(exchange(a, b));
+    ASSERT_TRUE(fault % 16 != 0 || round_of_traffic());
+  }
+  EXPECT_GT(both("replayed_packets"), 0U);
+  // A receive that was lost would be counted as posted, and its buffer could never be given back.
+  EXPECT_TRUE(run_until({}, [&] {
+    return round_of_traffic() && levels() == before && both("pinned_bytes") <= pinned &&
+           both("srq_posted") <= both("srq_fill");
+  }));
+  EXPECT_LT(heap_bytes(), heap + 32768);
+}
+
+TEST_F(Recovery, NeedsNoCallFromEitherApplication) {
+  ASSERT_TRUE(exchange(a, b));
+  ASSERT_TRUE(break_a_pair(0) && break_a_pair(0));
+  for (unsigned i = 0; i < 10; ++i) a.to(b).send(pattern(100, i));
+  ASSERT_TRUE(run_until({}, [&] { return b.counter("packets_received") == 11; }));
+  EXPECT_TRUE(exchange(a, b));
+  EXPECT_GT(both("reconnects"), 0U);
+}
+
+TEST_F(Recovery, FinalizeOutlivesAFault) {
+  ASSERT_TRUE(exchange(a, b));
+  ASSERT_TRUE(break_a_pair(0) && break_a_pair(0));
+  a.to(b).send(pattern(50000, 1));
+  a.finalize();
+  ASSERT_TRUE(run_until({&b}, [&] { return b.ends[0].ended; }));
+  EXPECT_TRUE(b.ends[0].received == a.ends[0].sent);
+  EXPECT_GT(b.counter("reconnects"), 0U);
+}
+
+TEST(ForcedMigration, HappensEverySoManyPackets) {
+  Node a(0, {{"APM_TEST_INTERVAL", "10"}});
+  Node b(1);
+  EXPECT_TRUE(run_until({}, [&] { return !exchange(a, b) || b.counter("path_migrations") >= 20; }));
+  EXPECT_GE(a.counter("path_migrations"), 20U);
+  EXPECT_TRUE(exchange(a, b));
+  EXPECT_EQ(a.counter("reconnects"), 0U);
+}
+
+using PathDown = TwoNodes;
+TEST_F(PathDown, IsSurvivedByMigration) {
+  traffic_until("path_migrations", 10);
+  EXPECT_GE(both("path_rearms"), 10U);
+}
+
+using Reconnect = TwoNodes;
+TEST_F(Reconnect, Repeatedly) {
+  traffic_until("reconnects", 10);
+}
+
+using AdapterReset = TwoNodes;
+TEST_F(AdapterReset, Repeatedly) {
+  traffic_until("adapter_resets", 3);
+}
+
+using PortReturns = TwoNodes;
+TEST_F(PortReturns, AndCarriesTrafficAgain) {
+  traffic_until("path_returns", 1);
+}
+
+// Host 1 loses all its ports for longer than the timeout, while its process lives on.
+TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
+  const Variables impatient{{"ACK_TIMEOUT", "8"}, {"RECOVERY_TIMEOUT", "1"}};
+  Node a(0, impatient);
+  Node b(1, {{"RECOVERY_TIMEOUT", "600"}});
+  Node c(2, impatient);
+  Node silent(3, impatient);
+  End& to_b = a.to(b);
+  End& watched = silent.to(b);
+  ASSERT_TRUE(exchange(a, c));
+  const Offer offer(b, pattern(100000, 1));
+  ASSERT_TRUE(run_until({&a, &b}, [&] {
+    if (to_b.ops.empty() || to_b.ops.back().result == IBNEM_OK) to_b.send("until the cut");
+    return b.counter("async_events") >= 2 && to_b.ops.back().result == IBNEM_PENDING;
+  }));
+  const Op& pull = to_b.pull(offer.keys);
+  ASSERT_TRUE(run_until({&a, &silent}, [&] { return to_b.ended && watched.ended; }));
+  EXPECT_EQ(pull.result, IBNEM_FAILED);
+  EXPECT_EQ(to_b.ops[to_b.ops.size() - 2].result, IBNEM_FAILED);
+  EXPECT_NE(to_b.cause.find("gave up on rank 1"), std::string::npos) << to_b.cause;
+  EXPECT_TRUE(exchange(a, c));
+
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return b.ends[0].ended; })) << "once its ports are back";
+  EXPECT_NE(b.ends[0].cause.find("given it up"), std::string::npos) << b.ends[0].cause;
+}
+
+}  // namespace
+}  // namespace fabric

@@ -1,0 +1,91 @@
+/* Rank 1 becomes unreachable. Requests that involve it must end in an error, and the others must
+ * be able to go on. */
+#include <signal.h>
+
+#include "common.h"
+
+#define WORLD MPI_COMM_WORLD
+
+enum { kVictim = 1, kLarge = 1 << 20 };
+
+static void expect_failure(MPI_Request* request) {
+  CHECK(error_class(MPI_Wait(request, MPI_STATUS_IGNORE)) == MPIX_ERR_PROC_FAILED);
+}
+
+static void survivors_talk(void) {
+  if (rank == 2 || rank == 3) send_checked(kLarge, 0, 1, WORLD);
+  for (int from = 2; rank == 0 && from <= 3; ++from) receive_checked(kLarge, from, 1, WORLD);
+}
+
+/* Rank 0 has every kind of request open with the victim. Rank 2 only ever received from it, and
+ * rank 3 waits for it without ever having been in touch. */
+static void lose_a_peer(void (*vanish)(void)) {
+  static char buffers[6][kLarge];
+  MPI_Request requests[6];
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  if (rank == kVictim) {
+    send_checked(8, 2, 0, WORLD);
+    MPI_Isend(buffers[0], kLarge, MPI_BYTE, 0, 7, WORLD, &requests[0]);
+    receive_checked(8, 0, 0, WORLD);
+    vanish();
+    return;
+  }
+  if (rank == 0) {
+    MPI_Probe(kVictim, 7, WORLD, MPI_STATUS_IGNORE);
+    send_checked(8, kVictim, 0, WORLD);
+    MPI_Isend(buffers[0], kLarge, MPI_BYTE, kVictim, 1, WORLD, &requests[0]);
+    MPI_Issend(buffers[1], 8, MPI_BYTE, kVictim, 2, WORLD, &requests[1]);
+    MPI_Irecv(buffers[2], 8, MPI_BYTE, kVictim, 3, WORLD, &requests[2]);
+    pause_for(1.2); /* it has vanished by now, so this matches an offer that cannot be read */
+    MPI_Irecv(buffers[3], kLarge, MPI_BYTE, kVictim, 7, WORLD, &requests[3]);
+    for (int i = 0; i < 4; ++i) expect_failure(&requests[i]);
+    CHECK(error_class(MPI_Send(buffers[4], 8, MPI_BYTE, kVictim, 0, WORLD)) ==
+          MPIX_ERR_PROC_FAILED);
+  } else {
+    if (rank == 2) receive_checked(8, kVictim, 0, WORLD);
+    MPI_Irecv(buffers[0], 8, MPI_BYTE, kVictim, 0, WORLD, &requests[0]);
+    expect_failure(&requests[0]);
+  }
+  survivors_talk();
+  if (rank == 0) printf("the survivors went on\n");
+}
+
+static void die(void) {
+  raise(SIGKILL);
+}
+
+/* The script cuts its ports. It finds that it has lost the others in turn. */
+static void live_on(void) {
+  MPI_Request request;
+  MPI_Irecv(NULL, 0, MPI_BYTE, 0, 99, WORLD, &request);
+  expect_failure(&request);
+}
+
+static void killed(void) {
+  lose_a_peer(die);
+}
+
+static void cut_off(void) {
+  lose_a_peer(live_on);
+}
+
+/* Computing for several timeouts, with and without a connection, is not being dead. */
+static void slow(void) {
+  if (rank == 0) {
+    receive_checked(8, 1, 0, WORLD);
+    pause_for(5);
+    receive_checked(kLarge, 1, 1, WORLD);
+    send_checked(8, 2, 2, WORLD);
+  } else if (rank == 1) {
+    send_checked(8, 0, 0, WORLD);
+    send_checked(kLarge, 0, 1, WORLD);
+  } else {
+    receive_checked(8, 0, 2, WORLD);
+  }
+}
+
+int main(int argc, char** argv) {
+  const Scenario scenarios[] = {
+      {"killed", killed}, {"cut-off", cut_off}, {"slow", slow}, {NULL, NULL}};
+  return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
+}
