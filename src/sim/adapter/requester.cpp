@@ -81,8 +81,10 @@ void fail(Qp& qp, const Work& work, std::uint8_t status) {
   if (qp.qp_type == IBV_QPT_RC) shared.fail();
 }
 
-bool migrate(QueuePair& qp) {
+// Leaves the path that `work` last tried, unless the other end has seen to that already.
+bool migrate(QueuePair& qp, const Work& work) {
   const Guard guard(qp.lock);
+  if (qp.active_path != work.path) return true;
   if (qp.migration != IBV_MIG_ARMED) return false;
   qp.switch_to_alternate();
   return true;
@@ -92,9 +94,10 @@ bool migrate(QueuePair& qp) {
 bool retry_after_timeout(Qp& qp, Work& work) {
   work.timing_out = false;
   fabric->count(kTimeouts);
-  if (work.timeouts++ < qp.shared->connection.retry_cnt) return true;
+  const bool same_path = qp.shared->active_path == work.path;
+  if (same_path && work.timeouts++ < qp.shared->connection.retry_cnt) return true;
   work.timeouts = 0;
-  return !work.ack_lost && migrate(*qp.shared);
+  return (!same_path || !work.ack_lost) && migrate(*qp.shared, work);
 }
 
 bool retry_after_rnr(const Qp& qp, Work& work, std::uint8_t timer) {
@@ -110,6 +113,7 @@ bool retry_after_rnr(const Qp& qp, Work& work, std::uint8_t timer) {
 }
 
 Reply attempt(Qp& qp, Work& work) {
+  work.path = qp.shared->active_path;
   if (work.delivered) return {work.ack_lost ? Reply::kSilence : Reply::kDone};
   work.started = true;
   if (work.length > qp.max_message) return Reply::error(IBV_WC_LOC_LEN_ERR);
@@ -164,7 +168,7 @@ bool advance(Qp& qp, Work& work) {
         return false;
       }
       case Reply::kPeerMigrated:
-        migrate(*qp.shared);
+        migrate(*qp.shared, work);
         break;
       case Reply::kError:
         fail(qp, work, reply.value);

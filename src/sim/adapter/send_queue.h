@@ -17,6 +17,7 @@ struct Work {
   Time not_before;
   std::uint32_t sequence;
   Mishaps mishaps;
+  std::uint8_t path;  // of the last attempt; each path gets the full count of retries
   std::uint8_t timeouts;
   std::uint8_t rnr_naks;
   bool started;
