@@ -62,6 +62,7 @@ src_sim_libibnem_sim_la_SOURCES = \
     src/sim/adapter/verbs_events.cpp \
     src/sim/adapter/verbs_memory.cpp \
     src/sim/adapter/verbs_modify_qp.cpp \
+    src/sim/adapter/verbs_newer.cpp \
     src/sim/adapter/verbs_qp.cpp \
     src/sim/adapter/verbs_srq.cpp \
     src/sim/adapter/verbs_unsupported.cpp

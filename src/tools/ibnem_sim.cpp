@@ -53,7 +53,6 @@ void declare_options(CLI::App& app, Options& options) {
   add_number(app, "--seed", options.seed, 0, ~std::uint64_t{0}, "Seed of all random choices");
   app.add_option("--report", options.report, "Write counts of operations, bytes and faults as JSON")
       ->type_name("FILE");
-  app.set_version_flag("--version", "ibnem-sim " PACKAGE_VERSION);
   app.footer("Attributes: " + setting_names() + "\n\nFaults: " + fault_names() +
              "\n\nKeys of a fault: host, hca, port, at, for, every, rate, after, times"
              "\n\nExample: ibnem-sim --fault port-down:host=1,port=1,at=1s,for=2s -- mpiexec -n 2 "

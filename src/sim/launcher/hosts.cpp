@@ -59,7 +59,7 @@ void set_defaults(Adapter& adapter, int ordinal, const Options& options) {
   adapter.max_inline_data = 512;
   adapter.memlock = Adapter::kUnlimited;
   ibv_device_attr& attr = adapter.attr;
-  std::snprintf(attr.fw_ver, sizeof attr.fw_ver, "%s", PACKAGE_VERSION);
+  std::snprintf(attr.fw_ver, sizeof attr.fw_ver, "ibnem-sim");
   attr.node_guid = attr.sys_image_guid = htobe64(kGuidPrefix | (ordinal + 1));
   attr.max_mr_size = ~std::uint64_t{0};
   attr.page_size_cap = ~std::uint64_t{0xfff};

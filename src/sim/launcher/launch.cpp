@@ -45,8 +45,11 @@ std::string create_arena() {
 std::string find_library() {
   namespace fs = std::filesystem;
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
-  for (const fs::path& place :
-       {folder / "src/sim/.libs", folder / "../lib/ibnem", fs::path(IBNEM_PKGLIBDIR)}) {
+  std::vector<fs::path> places{folder / "src/sim/.libs", folder / "../lib/ibnem"};
+#ifdef IBNEM_PKGLIBDIR
+  places.emplace_back(IBNEM_PKGLIBDIR);
+#endif
+  for (const fs::path& place : places) {
     const fs::path library = place / "libibnem-sim.so";
     if (!fs::exists(library)) continue;
     std::string path = fs::canonical(library);
