@@ -69,8 +69,16 @@ benchmark() {
         "${job[@]}"
         has_a_figure "$output"
         ;;
-    cas_latency | fop_latency)
+    cas_latency)
         "${job[@]}" -c
+        atomics_passed "$output"
+        ;;
+    fop_latency)
+        # In its default mode, OSU 7.5's origin starts a second operation while the target still
+        # checks the first. That fails over TCP too, so this mode gets a single operation.
+        "${job[@]}" -c -i 1 -x 0
+        atomics_passed "$output"
+        "${job[@]}" -c -s fence
         atomics_passed "$output"
         ;;
     acc_latency)
