@@ -50,7 +50,7 @@ class Connection {
 
     std::uint32_t serial = 0;
     std::uint32_t revisions = 0;  // of both ends' ports when it was loaded
-    std::uint32_t revisions_proposed = 0;
+
     std::uint16_t remote_lid = 0;
     bool awaits_answer = false;
     bool announce = false;  // the log said that the alternate was used up
@@ -97,6 +97,7 @@ class Connection {
   State state_ = State::kDown;
   bool attached_ = false;
   bool arrived_ = false;
+  bool home_was_down_ = false;
 };
 
 }  // namespace ibnem::connection

@@ -24,9 +24,9 @@ TimePoint Connection::tend_alternate(TimePoint now) {
   Migration& m = migration_;
   const bool arming = m.phase == kLoaded && m.backoff.attempts() < kChecksBeforeReproposing;
   if (!party_.leader() && !arming) return kNever;
-  // A stale alternate stays armed without complaint, so any change of a port has it loaded anew.
-  const bool fresh = m.phase == kArmed && m.revisions == revisions();
-  if (m.phase == kArmed && !fresh && m.revisions_proposed != revisions()) m.backoff.reset();
+  // A stale alternate stays armed without complaint, so any change of a port has it chosen anew.
+  // Nothing else does: while it changes, the two ends disagree.
+  if (m.phase == kArmed && m.revisions == revisions()) return kNever;
   if (now < m.backoff.due()) return m.backoff.due();
 
   if (arming) {
@@ -35,10 +35,8 @@ TimePoint Connection::tend_alternate(TimePoint now) {
     party_.carrier.probe(lane_);  // arming needs a packet to pass
   } else {
     const std::vector<wire::Path> choices = party_.paths().alternates(path_, mtu_);
-    if (choices.empty() || (fresh && m.alternate == choices.front())) return kNever;
-    m.revisions_proposed = revisions();
-    // With a good alternate in place, only the best is worth a change.
-    const wire::Path proposed = choices[fresh ? 0 : m.backoff.attempts() % choices.size()];
+    if (choices.empty()) return kNever;
+    const wire::Path proposed = choices[m.backoff.attempts() % choices.size()];
     m.awaits_answer = true;
     wire::Datagram proposal = datagram(Type::kProposeAlternate, proposed);
     proposal.current = path_;
@@ -146,13 +144,17 @@ bool Connection::migrate(TimePoint now) {
 std::optional<wire::Path> Connection::home() const {
   const unsigned rail = lane_ == 0 ? 0 : (lane_ - 1) % verbs::kMaxPorts;
   const wire::Path path = party_.paths().rail(rail);
-  if (!party_.leader() || path.same_ports(path_) || !party_.paths().usable(path)) return {};
+  if (!party_.leader() || path.same_ports(path_)) return {};
   return path;
 }
 
 TimePoint Connection::tend_return(TimePoint now) {
   const auto path = home();
   if (!path) return kNever;
+  // Packets lose nothing by staying where a dead path has sent them, and a move is a moment
+  // unarmed. A rail that stayed would leave its port idle.
+  home_was_down_ = home_was_down_ || !party_.paths().promising(*path);
+  if (!party_.paths().promising(*path) || (lane_ == 0 && !home_was_down_)) return kNever;
   if (now >= return_due_) {
     party_.send(datagram(Type::kPing, *path));
     return_due_ = now + 1s;
@@ -168,6 +170,7 @@ void Connection::return_home(wire::Path path, TimePoint now) {
   returns_ = std::min<std::uint8_t>(returns_ + 1, kMostReturns);
   if (by_migration && !migrate(now)) return;
   if (!by_migration) open(path, now);
+  home_was_down_ = false;
   ++party_.site.counters.path_returns;
 }
 

@@ -76,6 +76,8 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
     if (datagram.type == Type::kRequest) site_.answer(datagram, Type::kRefuse, Refusal::kWrongKey);
     return;
   }
+  // A stream that the application has just closed must not answer a request.
+  if (datagram.type == Type::kRequest) run(now);
   const StreamName name{datagram.sender.key, connection::mirrored(datagram.kind),
                         datagram.incarnation};
   const auto found = entries_.find(name);

@@ -1,6 +1,8 @@
 /* Rank 1 becomes unreachable. Requests that involve it must end in an error, and the others must
  * be able to go on. */
 #include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "common.h"
 
@@ -65,6 +67,15 @@ static void killed(void) {
   lose_a_peer(die);
 }
 
+static void quit(void) {
+  _exit(0);
+}
+
+/* The launcher sees this one go, and tells the others. */
+static void exits(void) {
+  lose_a_peer(quit);
+}
+
 static void cut_off(void) {
   lose_a_peer(live_on);
 }
@@ -84,8 +95,19 @@ static void slow(void) {
   }
 }
 
+/* Hydra ends the whole job when a signal ends a rank. So the rank is a child here, and its parent
+ * keeps the launcher from knowing, as a crashed node would, until the survivors are done. */
+static void hide_from_launcher(void) {
+  int status = 0;
+  if (fork() == 0) return;
+  wait(&status);
+  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) pause_for(12);
+  exit(WIFEXITED(status) ? WEXITSTATUS(status) : 0);
+}
+
 int main(int argc, char** argv) {
+  if (argc > 1 && strcmp(argv[1], "killed") == 0) hide_from_launcher();
   const Scenario scenarios[] = {
-      {"killed", killed}, {"cut-off", cut_off}, {"slow", slow}, {NULL, NULL}};
+      {"killed", killed}, {"exits", exits}, {"cut-off", cut_off}, {"slow", slow}, {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }
