@@ -33,6 +33,15 @@ has_all_mpich_files() {
     done < <(find "$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX" ! -name '*.la' -printf '%P\n')
 }
 
+# Debian and Ubuntu give the same ABI other names. Their programs find these by LD_LIBRARY_PATH.
+link_debian_names() {
+    local lib=$1/lib suffix
+    for suffix in '' fort; do
+        [[ -e $lib/libmpi$suffix.so.12 && ! -e $lib/libmpich$suffix.so.12 ]] || continue
+        ln -sf "libmpi$suffix.so.12" "$lib/libmpich$suffix.so.12"
+    done
+}
+
 # install_mpich PREFIX
 install_mpich() {
     local prefix=$1 stamp=$1/share/ibnem/mpich.stamp state
