@@ -17,6 +17,7 @@ readonly LANES=(
     "tools:ibnem-graft, the install and the scripts in maint/"
     "mpi:MPI programs on the software adapter"
     "osu:the OSU benchmarks on the software adapter"
+    "instructions:the instructions that a small message costs, against a budget"
     "softroce:verbs conformance and MPI on the kernel's Soft-RoCE"
     "tidy:clang-tidy on all C and C++"
 )
@@ -105,6 +106,11 @@ lane_mpi() {
 lane_osu() {
     build_install
     run_suite test/osu/run "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
+}
+
+lane_instructions() {
+    build_install
+    run_suite test/instructions/run
 }
 
 on_softroce() {
