@@ -24,8 +24,10 @@ libibnem_core_la_SOURCES = \
 	src/connection/site.h \
 	src/connection/state.h \
 	src/flow/backoff.h \
+	src/flow/burst.h \
 	src/flow/credit_window.h \
 	src/flow/fill_level.h \
+	src/flow/idleness.h \
 	src/flow/send_slots.h \
 	src/memory/registration.cpp \
 	src/memory/registration.h \
@@ -40,6 +42,8 @@ libibnem_core_la_SOURCES = \
 	src/support/counter_table.cpp \
 	src/support/counters.h \
 	src/support/fifo.h \
+	src/support/light_lock.cpp \
+	src/support/light_lock.h \
 	src/support/log.cpp \
 	src/support/log.h \
 	src/support/result.h \
@@ -64,7 +68,9 @@ libibnem_core_la_SOURCES = \
 	src/transport/endpoint.h \
 	src/transport/engine.h \
 	src/transport/links.cpp \
+	src/transport/posting.h \
 	src/transport/pull.cpp \
+	src/transport/records.cpp \
 	src/transport/repair.cpp \
 	src/transport/send.cpp \
 	src/transport/service_thread.cpp \

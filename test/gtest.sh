@@ -6,7 +6,7 @@ gtest() {
     # shellcheck disable=SC2154  # lib.sh sets it
     local label=$1 log=$scratch/gtest.log status=0 name
     shift
-    timeout -k 5 600 "$@" </dev/null >"$log" 2>&1 || status=$?
+    timeout -k 5 300 "$@" </dev/null >"$log" 2>&1 || status=$?
     while read -r name; do pass "$label$name"; done < <(sed -n 's/^\[       OK \] //p' "$log")
     while read -r name; do fail "$label$name"; done < <(sed -n 's/^\[  FAILED  \] \(.* ms)\)$/\1/p' "$log")
     while read -r name; do skip "$label$name"; done < <(sed -n 's/^\[  SKIPPED \] \(.* ms)\)$/\1/p' "$log")

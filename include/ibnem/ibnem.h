@@ -51,6 +51,16 @@ typedef struct ibnem_op {
   ibnem_status status;
 } ibnem_op;
 
+/* The caller's header of a small message. */
+typedef struct ibnem_record {
+  uint64_t words[2];
+} ibnem_record;
+
+typedef struct ibnem_amount {
+  uint64_t messages;
+  uint64_t bytes;
+} ibnem_amount;
+
 /* How a peer reads an offer. It travels as plain bytes. */
 typedef struct ibnem_keys {
   uint64_t address;
@@ -74,7 +84,8 @@ typedef struct ibnem_upcalls {
   /* A peer opened a stream. Sets the context that later upcalls get, which must not be null. */
   ibnem_binding (*bind)(void* user, ibnem_stream* stream, const ibnem_caller* caller,
                         void** context);
-  /* The stream's next bytes. Each send starts a new delivery, and may span several. */
+  /* The stream's next bytes. Each send starts a new delivery, and may span several. Records are
+   * never split, and a delivery that starts with one holds only records, with no padding. */
   void (*deliver)(void* context, char* data, size_t bytes);
   void (*complete)(ibnem_op* op, ibnem_status status);
   /* Writes some of a send's packed bytes, from offset on, and returns how many; 0 fails the
@@ -103,6 +114,9 @@ IBNEM_API void ibnem_destroy(ibnem_endpoint* endpoint);
 IBNEM_API const char* ibnem_card(ibnem_endpoint* endpoint);
 IBNEM_API uint64_t ibnem_group_hash(const char* group);
 IBNEM_API size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint);
+IBNEM_API ibnem_amount ibnem_unexpected_budget(const ibnem_endpoint* endpoint);
+/* "rank 3 on node17", for messages. */
+IBNEM_API const char* ibnem_who(const ibnem_endpoint* endpoint);
 /* Returns 0 if there is no counter of that name. */
 IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value);
 
@@ -118,6 +132,9 @@ IBNEM_API void ibnem_watch(ibnem_stream* stream, int on);
 /* Whether anything was ever sent on the stream or delivered from it. */
 IBNEM_API int ibnem_carried(ibnem_stream* stream);
 
+/* Stops or resumes the return of credits. What the peer can still send is delivered as usual. */
+IBNEM_API void ibnem_hold(ibnem_stream* stream, int on);
+
 /* These only mark the stream; it ends in a later ibnem_poll. */
 typedef enum ibnem_closing {
   IBNEM_CLOSE,  /* once what was sent has arrived */
@@ -130,6 +147,9 @@ IBNEM_API void ibnem_close(ibnem_stream* stream, ibnem_closing how);
  * reported complete arrives with no further call. */
 IBNEM_API int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes,
                              const void* data, size_t data_bytes);
+/* The same, but in a burst the message may share a packet with the next ones. */
+IBNEM_API int ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
+                                size_t bytes);
 /* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
 IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 
@@ -142,9 +162,17 @@ IBNEM_API void ibnem_withdraw(ibnem_offer* offer);
 IBNEM_API ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                                   const ibnem_keys* keys, void* buffer, size_t bytes);
 
+typedef enum ibnem_activity {
+  IBNEM_BUSY,            /* the caller has had other work since its last poll */
+  IBNEM_TESTING,         /* it may have work of its own before the next */
+  IBNEM_WAITING,         /* it waits for an upcall */
+  IBNEM_WAITING_FOR_MORE /* or for something that libibnem cannot see */
+} ibnem_activity;
 /* Makes progress and the upcalls that are due. After a run of polls that found nothing it yields
- * the processor; `busy` says that the caller had other work since the last one. */
-IBNEM_API void ibnem_poll(ibnem_endpoint* endpoint, int busy);
+ * the processor, and later it returns a time to pass to ibnem_sleep instead of 0. */
+IBNEM_API int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity);
+/* Ends early if there is something to poll. It makes no upcall, and other calls may overlap it. */
+IBNEM_API void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds);
 
 #ifdef __cplusplus
 }

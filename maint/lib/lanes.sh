@@ -9,6 +9,7 @@ readonly LANES=(
     "shellcheck:shellcheck on all scripts"
     "model:the protocol's model, in Spin"
     "unit:unit and property tests, under ASan and UBSan"
+    "fuzz:the decoders of packets, datagrams and cards, under libFuzzer"
     "sim:the software adapter"
     "verbs:verbs conformance on the software adapter"
     "fabric:libibnem on the software adapter, under ASan and UBSan"
@@ -16,6 +17,7 @@ readonly LANES=(
     "quickstart:maint/quickstart, with MPICH's build if it is not cached"
     "tools:ibnem-graft, the install and the scripts in maint/"
     "mpi:MPI programs on the software adapter"
+    "faults:MPI programs under the software adapter's faults"
     "osu:the OSU benchmarks on the software adapter"
     "instructions:the instructions that a small message costs, against a budget"
     "softroce:verbs conformance and MPI on the kernel's Soft-RoCE"
@@ -63,6 +65,8 @@ lane_unit() {
     run_suite test/unit/run "$TREES/asan"
 }
 
+lane_fuzz() { run_suite test/fuzz/run "${FULL[@]}"; }
+
 lane_sim() {
     build_plain
     run_suite test/sim/run "$TREES/plain" "${FULL[@]}"
@@ -101,6 +105,11 @@ lane_tools() {
 lane_mpi() {
     build_install
     run_suite test/mpi/run "$PREFIX_DIR" "${FULL[@]}"
+}
+
+lane_faults() {
+    build_install
+    run_suite test/mpi/run-faults "$PREFIX_DIR" "${FULL[@]}"
 }
 
 lane_osu() {

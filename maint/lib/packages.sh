@@ -8,7 +8,7 @@
         nlohmann-json3-dev libcli11-dev)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck)
     TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev spin ccache ibverbs-utils perftest
-        procps iproute2 valgrind)
+        procps iproute2 valgrind clang libclang-rt-dev)
     SOFTROCE_PACKAGES=(qemu-system-x86 cpio kmod iproute2 xz-utils ibverbs-providers)
 }
 

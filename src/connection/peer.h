@@ -23,7 +23,9 @@ class Peer {
   TimePoint step(TimePoint now);
 
   // When it last did anything, if it could give up a pair on this adapter.
-  [[nodiscard]] std::optional<TimePoint> idle_since(unsigned adapter, TimePoint now) const;
+  [[nodiscard]] std::optional<TimePoint> last_heard_on(unsigned adapter) const;
+  // As of the last step.
+  [[nodiscard]] bool idle(TimePoint now) const;
   void give_up_pairs();
 
   [[nodiscard]] const Party& party() const { return party_; }

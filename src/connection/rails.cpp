@@ -56,10 +56,14 @@ TimePoint Peer::tend_rails(const News& news, TimePoint now) {
   return next;
 }
 
-std::optional<TimePoint> Peer::idle_since(unsigned adapter, TimePoint now) const {
-  const bool idle = main_.state() == State::kUp && !has_work_ && now - last_heard_ >= kLeastTenure;
-  if (!idle || party_.site.ports()[main_.path().local].address.adapter != adapter) return {};
+std::optional<TimePoint> Peer::last_heard_on(unsigned adapter) const {
+  if (main_.state() != State::kUp) return {};
+  if (party_.site.ports()[main_.path().local].address.adapter != adapter) return {};
   return last_heard_;
+}
+
+bool Peer::idle(TimePoint now) const {
+  return main_.state() == State::kUp && !has_work_ && now - last_heard_ >= kLeastTenure;
 }
 
 void Peer::give_up_pairs() {

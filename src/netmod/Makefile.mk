@@ -4,10 +4,16 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
+
+# See ib_probe.c.
+external_ldflags += -Wl,--wrap=MPID_Probe,--wrap=MPID_Iprobe,--wrap=MPID_Mprobe,--wrap=MPID_Improbe
 
 noinst_HEADERS += src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h
 

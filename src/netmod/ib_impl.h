@@ -14,6 +14,8 @@ typedef struct {
   bool listed_unwatched;
   int receives_posted; /* counted only until the stream carries something */
   MPIDI_VC_t* next_unwatched;
+  int probes;          /* blocking probes that name it */
+  unsigned awaited_in; /* the latest census that must spare it */
 } MPID_nem_ib_vc_t;
 
 typedef struct {
@@ -30,6 +32,12 @@ _Static_assert(sizeof(MPID_nem_ib_request_t) <= MPIDI_NEM_REQ_NETMOD_AREA_LEN, "
 
 static inline MPID_nem_ib_vc_t* ib_vc(MPIDI_VC_t* vc) {
   return (MPID_nem_ib_vc_t*)&vc->ch.netmod_area;
+}
+
+/* Nemesis does not even initialize its part of a process's VC to itself. */
+static inline bool ib_serves(const MPIDI_VC_t* vc) {
+  const bool is_self = vc->pg == MPIDI_Process.my_pg && vc->pg_rank == MPIDI_Process.my_pg_rank;
+  return !is_self && !vc->ch.is_local;
 }
 
 static inline MPID_nem_ib_request_t* ib_request(MPIR_Request* request) {
@@ -72,6 +80,29 @@ int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* head
                                intptr_t header_size, struct iovec* iov, int iov_count);
 size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
 int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
+
+/* ib_small.c */
+extern MPIDI_Comm_ops_t MPID_nem_ib_comm_ops;
+/* ch3's packets start with a small number, and ours with this bit. */
+#define IB_SMALL_MARK 0x80000000U
+void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);
+
+/* ib_unexpected.c */
+/* Messages and bytes that may arrive before the next census. */
+extern int64_t MPID_nem_ib_messages_allowed;
+extern int64_t MPID_nem_ib_bytes_allowed;
+extern int MPID_nem_ib_any_source_probes;
+extern bool MPID_nem_ib_holding;
+int MPID_nem_ib_take_census(void);
+int MPID_nem_ib_review_holds(void);
+/* Spares a sender, or all if it is null, in the next census. */
+void MPID_nem_ib_await(MPIDI_VC_t* vc);
+
+/* Counts a message that is, or may be, unexpected. */
+static inline void ib_count_arrival(size_t bytes) {
+  --MPID_nem_ib_messages_allowed;
+  MPID_nem_ib_bytes_allowed -= (int64_t)bytes;
+}
 
 /* ib_lmt.c */
 int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request);

@@ -18,10 +18,16 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
       return;
     }
   }
-  if (ib_vc(vc)->waiting != NULL && vc->ch.recv_active == NULL &&
-      bytes >= sizeof(MPIDI_CH3_Pkt_t)) {
-    MPID_nem_ib_notice_answer(vc, (const MPIDI_CH3_Pkt_t*)data);
+  if (vc->ch.recv_active == NULL && vc->ch.pending_pkt_len == 0) {
+    if (*(const uint32_t*)data & IB_SMALL_MARK) {
+      MPID_nem_ib_deliver_small(vc, data, bytes);
+      return;
+    }
+    if (ib_vc(vc)->waiting != NULL && bytes >= sizeof(MPIDI_CH3_Pkt_t)) {
+      MPID_nem_ib_notice_answer(vc, (const MPIDI_CH3_Pkt_t*)data);
+    }
   }
+  ib_count_arrival(bytes);
   MPID_nem_ib_defer_error(MPID_nem_handle_pkt(vc, data, (intptr_t)bytes));
 }
 
@@ -31,19 +37,55 @@ void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status) {
                                                      : MPID_nem_ib_send_done(request, status));
 }
 
-int MPID_nem_ib_poll(int blocking) {
+/* Neither shared memory nor another thread can wake a sleeper. */
+static ibnem_activity activity(int blocking) {
   static int completions_seen;
+  const int completions = MPL_atomic_relaxed_load_int(&MPIDI_CH3I_progress_completion_count);
+  if (completions != completions_seen) {
+    completions_seen = completions;
+    return IBNEM_BUSY;
+  }
+  if (!blocking) return IBNEM_TESTING;
+  if (MPID_nem_mem_region.num_local == 1) {
+    return MPIR_IS_THREADED ? IBNEM_WAITING_FOR_MORE : IBNEM_WAITING;
+  }
+  if (!MPID_nem_queue_empty(MPID_nem_mem_region.my_recvQ)) return IBNEM_BUSY;
+  const bool copying = MPID_nem_local_lmt_pending || MPIDI_CH3I_shm_active_send != NULL ||
+                       MPIDI_CH3I_Sendq_head(MPIDI_CH3I_shm_sendq) != NULL;
+  return copying ? IBNEM_TESTING : IBNEM_WAITING_FOR_MORE;
+}
+
+/* Lets other threads in meanwhile, on the terms on which nemesis's own loop yields to them. */
+static void sleep_unlocked(int64_t nanoseconds) {
+#ifdef MPICH_IS_THREADED
+  MPIDI_CH3I_progress_blocked = TRUE;
+  MPID_THREAD_CS_EXIT(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+#endif
+  ibnem_sleep(MPID_nem_ib_endpoint, nanoseconds);
+#ifdef MPICH_IS_THREADED
+  MPID_THREAD_CS_ENTER(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+  MPIDI_CH3I_progress_blocked = FALSE;
+  MPIDI_CH3I_progress_wakeup_signalled = FALSE;
+#endif
+}
+
+int MPID_nem_ib_poll(int blocking) {
   static unsigned polls;
-  (void)blocking;
   if (unlikely(MPID_nem_ib_endpoint == NULL)) return MPI_SUCCESS;
 
-  /* Requests that complete over shared memory show that this rank is not idle. */
-  const int completions = MPL_atomic_relaxed_load_int(&MPIDI_CH3I_progress_completion_count);
-  const int busy = completions != completions_seen;
-  completions_seen = completions;
-  ibnem_poll(MPID_nem_ib_endpoint, busy);
-  if (unlikely(MPID_nem_ib_local_closes != NULL)) MPID_nem_ib_finish_local_closes();
-  if (unlikely(++polls % POLLS_BETWEEN_CLOCK_READS == 0)) MPID_nem_ib_watch_silent_sources();
+  const int64_t sleep = ibnem_poll(MPID_nem_ib_endpoint, activity(blocking));
+  if (unlikely(MPID_nem_ib_local_closes != NULL)) {
+    MPID_nem_ib_finish_local_closes();
+  } else if (unlikely(sleep != 0)) {
+    sleep_unlocked(sleep);
+  }
+  if (unlikely(++polls % POLLS_BETWEEN_CLOCK_READS == 0 || sleep != 0)) {
+    MPID_nem_ib_watch_silent_sources();
+    if (MPID_nem_ib_holding) MPID_nem_ib_defer_error(MPID_nem_ib_review_holds());
+  }
+  if (unlikely((MPID_nem_ib_messages_allowed | MPID_nem_ib_bytes_allowed) < 0)) {
+    MPID_nem_ib_defer_error(MPID_nem_ib_take_census());
+  }
 
   const int mpi_errno = deferred_error;
   deferred_error = MPI_SUCCESS;

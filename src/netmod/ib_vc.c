@@ -86,8 +86,7 @@ ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_cal
   if (caller->rank < 0 || caller->rank >= group->size) return IBNEM_REFUSED;
 
   MPIDI_VC_t* vc = &group->vct[caller->rank];
-  const bool is_self = group == MPIDI_Process.my_pg && caller->rank == MPIDI_Process.my_pg_rank;
-  if (is_self || vc->ch.is_local || vc->state == MPIDI_VC_STATE_MORIBUND ||
+  if (!ib_serves(vc) || vc->state == MPIDI_VC_STATE_MORIBUND ||
       vc->state == MPIDI_VC_STATE_INACTIVE_CLOSED || group->finalize) {
     return IBNEM_REFUSED;
   }
@@ -161,7 +160,7 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
 
 /* Also called for shared-memory VCs, and after finalize. */
 int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc) {
-  if (vc->ch.is_local || MPID_nem_ib_endpoint == NULL) return MPI_SUCCESS;
+  if (!ib_serves(vc) || MPID_nem_ib_endpoint == NULL) return MPI_SUCCESS;
   MPID_nem_ib_forget(vc);
   MPID_nem_ib_unlist(vc);
   for (MPIDI_VC_t** link = &MPID_nem_ib_local_closes; *link != NULL; link = &(*link)->ch.next) {

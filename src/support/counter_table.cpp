@@ -8,7 +8,12 @@ namespace {
 constexpr auto kCounters = std::to_array<Counter>({
     {"packets_sent", &Counters::packets_sent, "Data packets sent, replays aside."},
     {"packets_received", &Counters::packets_received, "Data packets accepted."},
+    {"messages_coalesced", &Counters::messages_coalesced,
+     "Messages that went in an earlier message's packet."},
     {"acks_sent", &Counters::acks_sent, "Bare acknowledgements sent."},
+    {"senders_held", &Counters::senders_held,
+     "Times that a sender was held back because too many messages were unexpected."},
+    {"idle_sleeps", &Counters::idle_sleeps, "Times that the waiting application was put to sleep."},
     {"credit_stalls", &Counters::credit_stalls, "Times that sends to a peer waited for a credit."},
     {"vbuf_stalls", &Counters::vbuf_stalls, "Times that sends to a peer waited for a buffer."},
     {"replayed_packets", &Counters::replayed_packets, "Packets sent again on a new queue pair."},

@@ -13,7 +13,10 @@ struct Counters {
   // Kept under the data lock.
   std::uint64_t packets_sent;
   std::uint64_t packets_received;
+  std::uint64_t messages_coalesced;
   std::uint64_t acks_sent;
+  std::uint64_t senders_held;
+  std::uint64_t idle_sleeps;
   std::uint64_t credit_stalls;
   std::uint64_t vbuf_stalls;
   std::uint64_t replayed_packets;

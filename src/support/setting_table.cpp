@@ -35,6 +35,17 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Longer messages wait for their receive and move by RDMA read."},
     {"CREDITS", Number{&Settings::credits, 1, 4096}, "64",
      "Packets in flight to one peer, up to a quarter of the send buffers that PINNED_MAX allows."},
+    {"COALESCE", &Settings::coalesce, "on",
+     "The small messages of a burst share packets. The last may then leave half a millisecond "
+     "late."},
+    {"UNEXPECTED_MAX_SIZE", Number{&Settings::unexpected_max_size, kKiB, 1024 * kGiB, true}, "128M",
+     "With more bytes than this waiting for their receives, a rank holds back the senders that it "
+     "is not waiting for."},
+    {"UNEXPECTED_MAX_COUNT", Number{&Settings::unexpected_max_count, 1, 200000}, "100000",
+     "The same, with more messages than this."},
+    {"IDLE_SLEEP", &Settings::idle_sleep, "on",
+     "A rank that has waited for 20 ms, or for 1 ms where ranks outnumber cores, sleeps. off: it "
+     "keeps polling."},
     {"PINNED_MAX", Number{&Settings::pinned_max, 16 * kKiB, 1024 * kGiB, true}, "auto",
      "Cap on ibnem's own pinned buffers, over all adapters. auto is 16 MiB, or half the "
      "locked-memory limit if that is less."},

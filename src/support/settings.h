@@ -27,6 +27,10 @@ struct Settings {
   std::uint64_t vbuf_size;
   std::uint64_t eager_threshold;
   std::uint64_t credits;
+  bool coalesce;
+  std::uint64_t unexpected_max_size;
+  std::uint64_t unexpected_max_count;
+  bool idle_sleep;
   std::uint64_t pinned_max;
   std::uint64_t regcache_size;
   std::uint64_t qps_per_port;

@@ -100,6 +100,15 @@ size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint) {
   return static_cast<const Endpoint*>(endpoint)->settings().eager_threshold;
 }
 
+ibnem_amount ibnem_unexpected_budget(const ibnem_endpoint* endpoint) {
+  const ibnem::Settings& settings = static_cast<const Endpoint*>(endpoint)->settings();
+  return {settings.unexpected_max_count, settings.unexpected_max_size};
+}
+
+const char* ibnem_who(const ibnem_endpoint* endpoint) {
+  return static_cast<const Endpoint*>(endpoint)->log().who().c_str();
+}
+
 int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value) {
   return guarded(0, [&] {
     for (const ibnem::Counter& counter : ibnem::counter_table()) {
@@ -137,6 +146,15 @@ void ibnem_close(ibnem_stream* stream, ibnem_closing how) {
   guarded([&] { self(stream).engine.close(self(stream), how); });
 }
 
+void ibnem_hold(ibnem_stream* stream, int on) {
+  guarded([&] { self(stream).engine.hold(self(stream), on != 0); });
+}
+
+int ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data, size_t bytes) {
+  return guarded(
+      false, [&] { return self(stream).engine.send_record(self(stream), record, data, bytes); });
+}
+
 int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,
                    size_t data_bytes) {
   return guarded(false, [&] {
@@ -166,6 +184,11 @@ ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op
   return op->pull != nullptr ? IBNEM_PENDING : status;
 }
 
-void ibnem_poll(ibnem_endpoint* endpoint, int busy) {
-  guarded([&] { self(endpoint).poll(busy != 0); });
+int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity) {
+  return guarded<int64_t>(
+      0, [&] { return self(endpoint).poll(activity) / std::chrono::nanoseconds(1); });
+}
+
+void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds) {
+  guarded([&] { self(endpoint).sleep(std::chrono::nanoseconds(nanoseconds)); });
 }

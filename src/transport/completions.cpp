@@ -96,7 +96,7 @@ void Engine::acknowledge(Stream& stream, std::uint32_t received, std::uint32_t c
   if (newly == 0) return;
   for (; newly > 0; --newly) {
     Vbuf* vbuf = stream.retained.pop();
-    if (vbuf == stream.replay) stream.replay = vbuf->next;
+    if (vbuf == stream.unposted) stream.take_unposted();
     send_pool_.release(vbuf);
   }
   stream.progressed = true;

@@ -1,5 +1,7 @@
 #include "transport/control.h"
 
+#include <algorithm>
+
 namespace ibnem::transport {
 namespace {
 
@@ -50,7 +52,23 @@ void Control::add_sources(const Adapter& adapter, Wait& wait) {
 Wait Control::serve(unsigned index, const Wait& woken) {
   const std::lock_guard lock(mutex_);
   const TimePoint now = Clock::now();
-  Adapter& adapter = *engine_.adapters()[index];
+  const TimePoint flush_due = index == 0 ? engine_.flush_if_due(now) : kNever;
+  Wait wait = woken;
+  // Most turns of a busy rank are for the flush timer alone.
+  const bool quiet = std::none_of(wait.sources.begin(), wait.sources.end(),
+                                  [](const pollfd& source) { return source.revents != 0; });
+  if (quiet && now < next_turn_[index]) {
+    wait.sources.pop_back();  // the doorbell, which the thread adds
+  } else {
+    wait = take_turn(*engine_.adapters()[index], woken, now);
+    next_turn_[index] = wait.deadline;
+  }
+  wait.deadline = std::min(next_turn_[index], flush_due);
+  return wait;
+}
+
+Wait Control::take_turn(Adapter& adapter, const Wait& woken, TimePoint now) {
+  const unsigned index = adapter.index;
 
   const auto& device = engine_.devices()[index];
   if (device && woken.fired(device->context()->async_fd)) read_events(adapter, now);
@@ -70,6 +88,8 @@ Wait Control::serve(unsigned index, const Wait& woken) {
   const TimePoint due = directory_.run(Clock::now());
   engine_.grow_send_pool(now);  // if it cannot, sends wait for the buffers that it has
   const bool flushing = engine_.reap_links(now);
+
+  engine_.wake_caller_if_due();
 
   Wait wait;
   add_sources(adapter, wait);

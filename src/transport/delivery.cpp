@@ -3,24 +3,45 @@
 
 namespace ibnem::transport {
 
-bool Engine::poll() {
+Engine::Found Engine::poll() {
   Lock lock(mutex_);
   ++polls_;
+  if (!open_.empty()) flush_open(Actor::kCaller);
   int completions = 0;
-  for (const auto& adapter : adapters_) completions += drain(*adapter, Actor::kCaller);
-  if (completions == 0 && ready_.empty()) return false;
-
-  bool worked = completions != 0;
-  if (!std::exchange(delivering_, true)) {
+  for (const auto& adapter : adapters_) {
+    // Not straight after a delivery, when a reply may be waiting to go.
+    if (adapter->receives.level.repost_due(adapter->receives.posted())) refill(*adapter);
+    completions += drain(*adapter, Actor::kCaller);
+  }
+  bool delivered = false;
+  if (!ready_.empty() && !std::exchange(delivering_, true)) {
     for (unsigned left = ready_.size(); left > 0 && !ready_.empty(); --left) {
-      worked = deliver(*ready_.pop(), lock) || worked;
+      delivered = deliver(*ready_.pop(), lock) || delivered;
     }
     delivering_ = false;
   }
+  if (delivered) return Found::kDeliveries;
+  return completions != 0 ? Found::kCompletions : Found::kNothing;
+}
+
+// The completion events go to the service threads, which pass them on.
+void Engine::sleep(Duration longest) {
+  Lock lock(mutex_);
   for (const auto& adapter : adapters_) {
-    if (adapter->receives.level.repost_due(adapter->receives.posted())) refill(*adapter);
+    if (adapter->polled == nullptr) continue;
+    if (adapter->completions->arm()) adapter->queues_failed = true;
+    if (drain(*adapter, Actor::kService) != 0) return;
   }
-  return worked;
+  if (!ready_.empty() && backlog_ == 0) return;  // a stream that is yet to be bound stays listed
+  asleep_ = true;
+  ++counters_.idle_sleeps;
+  woken_.wait_for(lock, longest);
+  asleep_ = false;
+}
+
+void Engine::wake_caller_if_due() {
+  const Guard guard(mutex_);
+  if (asleep_ && !ready_.empty()) woken_.notify_one();
 }
 
 // Returns false if the caller is not ready for the stream yet.
@@ -68,7 +89,11 @@ bool Engine::deliver(Stream& stream, Lock& lock) {
 
   while (memory::Vbuf* vbuf = packets.pop()) {
     adapters_[vbuf->serial]->receives.pool.release(vbuf);
-    stream.in.consume(1);
+    if (stream.held) {
+      ++stream.withheld;
+    } else {
+      stream.in.consume(1);
+    }
     owing_.add(stream);
   }
   if (last) {

@@ -173,13 +173,13 @@ TimePoint Directory::run(TimePoint now) {
 void Directory::recycle_pair(unsigned adapter, TimePoint now) {
   std::vector<std::pair<TimePoint, DirectoryEntry*>> idle;
   for (auto& [name, entry] : entries_) {
-    if (const auto since = entry.peer.idle_since(adapter, now)) idle.emplace_back(*since, &entry);
+    if (const auto since = entry.peer.last_heard_on(adapter)) idle.emplace_back(*since, &entry);
   }
   std::sort(idle.begin(), idle.end());
   for (const auto& [since, entry] : idle) {
     entry->peer.step(now);  // brings its news up to date
     schedule(*entry, kAtOnce);
-    if (!entry->peer.idle_since(adapter, now)) continue;
+    if (!entry->peer.idle(now)) continue;
     entry->peer.give_up_pairs();
     return;
   }

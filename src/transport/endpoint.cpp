@@ -9,11 +9,6 @@ namespace {
 
 using Use = memory::RegistrationCache::Use;
 
-// Empty polls before yielding. Even with a core to itself a rank yields in the end, since its
-// service threads may be bound to the same one.
-constexpr unsigned kSpinWithOwnCore = 4000;
-constexpr unsigned kSpinWhenCrowded = 4;
-
 constexpr std::size_t kMostCachedRegistrations = 1024;
 constexpr std::uint64_t kDefaultCacheBytes = 1 << 30;
 
@@ -27,10 +22,8 @@ Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selecti
       engine_(config, settings_, plan, std::move(selection.devices), counters_, bells_.front()),
       site_(settings_, counters_, log_, std::move(selection.ports)),
       control_(engine_, site_),
-      spin_polls_(config.ranks_on_node > 1 &&
-                          static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()
-                      ? kSpinWhenCrowded
-                      : kSpinWithOwnCore) {
+      idleness_(config.ranks_on_node > 1 &&
+                static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()) {
   site_.group = ibnem_group_hash(config.group);
   site_.rank = config.rank;
 }
@@ -91,7 +84,7 @@ void Endpoint::finalize() {
   control_.with_directory([](Directory& directory) { directory.refuse_new_streams(); });
   engine_.forget_all();
   while (!control_.with_directory([](Directory& directory) { return directory.empty(); })) {
-    if (!engine_.poll()) std::this_thread::sleep_for(200us);
+    if (engine_.poll() == Engine::Found::kNothing) std::this_thread::sleep_for(200us);
   }
   if (settings_.stats_dir.empty()) return;
   if (auto failure = write_counters(counters(), settings_.stats_dir, site_.rank)) {
@@ -150,14 +143,15 @@ ibnem_status Endpoint::pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys
                   Pull{&op, std::move(destination), static_cast<std::byte*>(buffer), bytes, keys}));
 }
 
-void Endpoint::poll(bool busy) {
-  if (engine_.poll() || busy) {
-    idle_polls_ = 0;
-  } else if (idle_polls_ < spin_polls_) {
-    ++idle_polls_;
+Duration Endpoint::rest(ibnem_activity activity) {
+  Duration sleep{};
+  if (activity == IBNEM_TESTING || !settings_.idle_sleep) {
+    idleness_.stay_awake();
   } else {
-    sched_yield();
+    sleep = idleness_.rest(Clock::now(), activity == IBNEM_WAITING_FOR_MORE);
   }
+  if (sleep == Duration{}) sched_yield();
+  return sleep;
 }
 
 }  // namespace ibnem::transport

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "flow/idleness.h"
 #include "memory/registration_cache.h"
 #include "transport/control.h"
 #include "verbs/selection.h"
@@ -26,7 +27,19 @@ class Endpoint : public ibnem_endpoint {
   std::unique_ptr<ibnem_offer> offer(const void* buffer, std::size_t bytes, ibnem_keys& keys);
   ibnem_status pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys, void* buffer,
                     std::size_t bytes);
-  void poll(bool busy);
+  // Returns how long the caller should sleep.
+  Duration poll(ibnem_activity activity) {
+    const Engine::Found found = engine_.poll();
+    if (found == Engine::Found::kNothing && activity != IBNEM_BUSY) {
+      return idleness_.spins() ? Duration{} : rest(activity);
+    }
+    // The probing of peers must not keep a rank awake.
+    if (found != Engine::Found::kCompletions || activity == IBNEM_BUSY || !idleness_.sleepy()) {
+      idleness_.reset();
+    }
+    return {};
+  }
+  void sleep(Duration longest) { engine_.sleep(longest); }
 
   [[nodiscard]] const std::string& card() const { return card_; }
   [[nodiscard]] const Settings& settings() const { return settings_; }
@@ -37,6 +50,7 @@ class Endpoint : public ibnem_endpoint {
   Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
            const MemoryPlan& plan, std::vector<Doorbell> bells);
 
+  Duration rest(ibnem_activity activity);
   // Returns what it did, for the summary.
   std::string start_cache(std::uint64_t locked_limit);
   void summarize(const std::vector<std::string>& passed_over, const std::string& cache) const;
@@ -56,8 +70,7 @@ class Endpoint : public ibnem_endpoint {
   unsigned devices_generation_ = 0;
   std::optional<memory::RegistrationCache> cache_;
   std::string card_;
-  unsigned spin_polls_;
-  unsigned idle_polls_ = 0;
+  flow::Idleness idleness_;
 
   std::vector<std::unique_ptr<ServiceThread>> threads_;  // last, to be stopped first
 };

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <mutex>
 
 #include "support/counters.h"
+#include "support/light_lock.h"
 #include "support/slot_table.h"
 #include "support/system.h"
 #include "transport/adapter.h"
@@ -22,14 +24,19 @@ class Engine {
   Engine(const ibnem_config& config, const Settings& settings, const MemoryPlan& plan,
          verbs::Devices devices, Counters& counters, const Doorbell& bell);
 
-  // For the calling thread: send.cpp, pull.cpp, delivery.cpp, streams.cpp.
+  enum class Found { kNothing, kCompletions, kDeliveries };
+
+  // For the calling thread: records.cpp, send.cpp, pull.cpp, delivery.cpp, streams.cpp.
+  bool send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes);
   bool try_send(Stream& stream, const void* header, std::size_t header_bytes, const void* data,
                 std::size_t data_bytes);
   ibnem_status submit(Stream& stream, ibnem_op& op);
   ibnem_status pull(Stream& stream, std::unique_ptr<Pull> pull);
   void count_copy_fallback();
-  // Returns whether it found anything to do.
-  bool poll();
+  Found poll();
+  // Until there may be something to poll. Any thread of the application may call it.
+  void sleep(Duration longest);
+  void hold(Stream& stream, bool on);
   void close(Stream& stream, ibnem_closing how);
   void forget_all();
   // Updates `copy` if an adapter has failed or come back since, and returns whether it did.
@@ -61,6 +68,9 @@ class Engine {
   void collect_completions();
   void tick(TimePoint now);
   Failure grow_send_pool(TimePoint now);
+  // Returns when to call it again.
+  TimePoint flush_if_due(TimePoint now);
+  void wake_caller_if_due();
 
   [[nodiscard]] const std::vector<std::unique_ptr<Adapter>>& adapters() const { return adapters_; }
   [[nodiscard]] const verbs::Devices& devices() const { return devices_; }
@@ -68,19 +78,30 @@ class Engine {
   [[nodiscard]] Stream* find_stream(std::uint32_t slot) const { return streams_.find(slot); }
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<LightLock>;
+  using Guard = std::lock_guard<LightLock>;
   // Only the calling thread may make upcalls, and so pack.
   enum class Actor { kCaller, kService };
+
+  // posting.h
+  inline bool has_slot(Link& link);
+  inline bool may_send_packet(Stream& stream);
+  inline bool may_send_at_once(Stream& stream, std::size_t bytes);
+  inline void transmit(Stream& stream, memory::Vbuf& vbuf);
+  inline void retain(Stream& stream, memory::Vbuf& vbuf);
+  inline void post_data(Stream& stream, memory::Vbuf& vbuf);
+  inline void post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal);
+  inline void post(Link& link, ibv_send_wr& request, bool signal);
+
+  // records.cpp
+  bool keep_open(Stream& stream, memory::Vbuf& vbuf);
+  void flush_open(Actor actor);
 
   // send.cpp
   void pump(Stream& stream, Actor actor, const ibnem_op* submitted = nullptr);
   void pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted);
-  bool has_slot(Link& link);
-  bool may_send_packet(Stream& stream);
+  void note_stall(Stream& stream);
   bool fill(Stream& stream, ibnem_op& op, memory::Vbuf& vbuf);
-  void transmit(Stream& stream, memory::Vbuf& vbuf);
-  void post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal);
-  void post(Link& link, ibv_send_wr& request, bool signal);
   void send_ack(Stream& stream);
   void retry_blocked(Actor actor);
   void finish(Stream& stream, ibnem_op& op, ibnem_status status);
@@ -131,7 +152,8 @@ class Engine {
   Counters& counters_;
   const Doorbell& bell_;
 
-  std::mutex mutex_;
+  LightLock mutex_;
+  std::condition_variable_any woken_;
   verbs::Devices devices_;
   std::atomic<unsigned> devices_generation_ = 1;
   memory::VbufPool send_pool_;
@@ -143,13 +165,16 @@ class Engine {
   WorkList<Stream, &Stream::blocked_hook> blocked_;  // wait for a vbuf or for room in a CQ
   WorkList<Stream, &Stream::owing_hook> owing_;      // may owe an acknowledgement
   WorkList<Stream, &Stream::alert_hook> alerts_;     // need their connections' attention
+  WorkList<Stream, &Stream::open_hook> open_;        // may have an open packet
+  flow::FlushTimer flush_timer_;
   std::size_t backlog_ = 0;
   std::uint32_t low_water_;  // of the send pool
-  std::uint64_t polls_ = 0;
+  std::uint64_t polls_ = 1;
   std::uint64_t polls_at_tick_ = 0;
   bool bell_rung_ = false;
   bool wants_growth_ = true;
   bool delivering_ = false;
+  bool asleep_ = false;
   bool finalizing_ = false;
 
   // Guarded by the control lock.

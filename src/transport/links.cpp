@@ -93,7 +93,7 @@ void Engine::Carrier::start(std::uint8_t lane) {
   started.confirmed = true;
   if (lane == 0) {
     if (started.sending && !stream_.abandoned) stream_.outbound = &started;
-    stream_.replay = stream_.retained.front();
+    stream_.unposted = stream_.retained.front();
     stream_.asked_for_link = false;
     if (!std::exchange(stream_.announced, true)) engine_.ready_.add(stream_);
     // Credits may have come free since the handshake stated them.

@@ -1,7 +1,7 @@
 // Fetches large messages by RDMA read, striped over a stream's links by their speed.
 #include <algorithm>
 
-#include "transport/engine.h"
+#include "transport/posting.h"
 
 namespace ibnem::transport {
 namespace {

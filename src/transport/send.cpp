@@ -1,14 +1,11 @@
 // Turns sends into packets, as credits, buffers and send slots allow.
-#include <cstring>
-
-#include "transport/engine.h"
+#include "transport/posting.h"
 
 namespace ibnem::transport {
 namespace {
 
 using memory::Vbuf;
 using wire::kHeaderSize;
-using wire::PacketHeader;
 
 // Packing stops at the boundary of an element, so it needs room for the largest.
 constexpr std::size_t kLeastPackingRoom = 64;
@@ -22,29 +19,17 @@ bool all_in_packets(const ibnem_op& op) {
   return op.part > op.iov_count && op.offset == op.packed_bytes;
 }
 
-// Every packet states the counters, so sending anything pays what was owed.
-void stamp(Stream& stream, std::byte* packet, std::uint32_t sequence, std::uint32_t flags) {
-  const PacketHeader header{stream.peer_slot | flags, sequence, stream.in.received(),
-                            stream.in.consumed()};
-  std::memcpy(packet, &header, kHeaderSize);
-  stream.in.mark_told();
-}
-
 }  // namespace
 
 bool Engine::try_send(Stream& stream, const void* header, std::size_t header_bytes,
                       const void* data, std::size_t data_bytes) {
-  const Lock lock(mutex_);
+  const Guard guard(mutex_);
   const std::size_t bytes = kHeaderSize + header_bytes + data_bytes;
-  if (bytes > stream.packet_size || bytes == kHeaderSize || !stream.queue.empty() ||
-      stream.replay != nullptr || stream.outbound == nullptr || !may_send_packet(stream)) {
-    return false;
-  }
+  if (bytes == kHeaderSize || !may_send_at_once(stream, bytes)) return false;
   Vbuf& vbuf = *send_pool_.acquire();
   std::memcpy(vbuf.data + kHeaderSize, header, header_bytes);
   if (data_bytes != 0) std::memcpy(vbuf.data + kHeaderSize + header_bytes, data, data_bytes);
   vbuf.length = bytes;
-  stream.carried = true;
   transmit(stream, vbuf);
   return true;
 }
@@ -63,12 +48,12 @@ ibnem_status Engine::submit(Stream& stream, ibnem_op& op) {
 }
 
 void Engine::pump(Stream& stream, Actor actor, const ibnem_op* submitted) {
-  while (stream.replay != nullptr && stream.outbound != nullptr && has_slot(*stream.outbound)) {
-    Vbuf& vbuf = *std::exchange(stream.replay, stream.replay->next);
-    ++counters_.replayed_packets;
-    post_packet(*stream.outbound, vbuf, PacketHeader::kData, false);
+  stream.open_room = 0;
+  while (stream.unposted != nullptr && stream.outbound != nullptr && has_slot(*stream.outbound)) {
+    if (stream.unposted != stream.open) ++counters_.replayed_packets;
+    post_data(stream, stream.take_unposted());
   }
-  if (!stream.queue.empty() && stream.replay == nullptr) pump_queue(stream, actor, submitted);
+  if (!stream.queue.empty() && stream.unposted == nullptr) pump_queue(stream, actor, submitted);
   if (!stream.pulls.empty()) pump_pulls(stream);
   if (stream.outbound != nullptr) {
     if (stream.in.ack_due()) send_ack(stream);
@@ -104,25 +89,14 @@ void Engine::pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted) 
   }
 }
 
-// A full send queue needs no note: one of its own completions pumps the stream again.
-bool Engine::has_slot(Link& link) {
-  if (link.slots.has_room()) return true;
-  if (adapters_[link.adapter]->budget.exhausted()) blocked_.add(link.stream);
-  return false;
-}
-
-bool Engine::may_send_packet(Stream& stream) {
-  if (!stream.out.has_credit()) {
-    if (!std::exchange(stream.stalled, true)) ++counters_.credit_stalls;
-    return false;
+void Engine::note_stall(Stream& stream) {
+  const bool has_credit = stream.out.has_credit();
+  if (!std::exchange(stream.stalled, true)) {
+    ++(has_credit ? counters_.vbuf_stalls : counters_.credit_stalls);
   }
-  if (send_pool_.available() <= MemoryPlan::kReserve) {
-    if (!std::exchange(stream.stalled, true)) ++counters_.vbuf_stalls;
-    blocked_.add(stream);
-    wants_growth_ = true;
-    return false;
-  }
-  return has_slot(*stream.outbound);
+  if (!has_credit) return;
+  blocked_.add(stream);
+  wants_growth_ = true;
 }
 
 // Copies as much of the op as fits. Returns false if packing fails.
@@ -147,45 +121,6 @@ bool Engine::fill(Stream& stream, ibnem_op& op, Vbuf& vbuf) {
   vbuf.length += bytes;
   op.offset += bytes;
   return bytes != 0;
-}
-
-void Engine::transmit(Stream& stream, Vbuf& vbuf) {
-  vbuf.serial = stream.out.take();
-  stream.retained.push(&vbuf);
-  stream.stalled = false;
-  // Peers that each stay below their batch of credits could otherwise hold the whole pool.
-  const bool short_of_buffers = send_pool_.available() < low_water_;
-  post_packet(*stream.outbound, vbuf,
-              PacketHeader::kData | (short_of_buffers ? PacketHeader::kAckNow : 0), false);
-  ++counters_.packets_sent;
-  if (short_of_buffers && send_pool_.can_grow() && !std::exchange(wants_growth_, true)) {
-    wake_service();
-  }
-  if (++stream.packets_sent == stream.next_migration_test) {
-    stream.next_migration_test += settings_.apm_test_interval;
-    alert(stream);
-  }
-}
-
-void Engine::post_packet(Link& link, Vbuf& vbuf, std::uint32_t flags, bool signal) {
-  stamp(link.stream, vbuf.data, vbuf.serial, flags);
-  const bool inlined = vbuf.length <= link.max_inline;
-  ibv_sge buffer{reinterpret_cast<std::uintptr_t>(vbuf.data), vbuf.length,
-                 inlined ? 0 : local_key(vbuf, link.adapter)};
-  ibv_send_wr request;  // a send reads no other field, and clearing them all is slow
-  request.sg_list = &buffer;
-  request.num_sge = 1;
-  request.opcode = IBV_WR_SEND;
-  request.send_flags = inlined ? IBV_SEND_INLINE : 0;
-  post(link, request, signal);
-}
-
-void Engine::post(Link& link, ibv_send_wr& request, bool signal) {
-  if (link.slots.take(signal)) request.send_flags |= IBV_SEND_SIGNALED;
-  request.wr_id = link.work_id();
-  request.next = nullptr;
-  ibv_send_wr* rejected = nullptr;
-  if (ibv_post_send(link.qp, &request, &rejected) != 0) fault(link, false, "ibv_post_send failed");
 }
 
 void Engine::send_ack(Stream& stream) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "connection/carrier.h"
+#include "flow/burst.h"
 #include "flow/credit_window.h"
 #include "flow/send_slots.h"
 #include "memory/vbuf_pool.h"
@@ -102,6 +103,19 @@ struct Stream : ibnem_stream {
     return !queue.empty() || !retained.empty() || open_pulls != 0 || (dials && !announced);
   }
 
+  memory::Vbuf& take_unposted() {
+    if (unposted == open) {
+      open = nullptr;
+      open_room = 0;
+    }
+    return *std::exchange(unposted, unposted->next);
+  }
+
+  void stop_holding() {
+    held = false;
+    in.consume(std::exchange(withheld, 0));
+  }
+
   Engine& engine;
   Link* outbound = nullptr;  // lane 0, while it can send
   Link* inbound = nullptr;   // lane 0, while it is attached
@@ -109,6 +123,11 @@ struct Stream : ibnem_stream {
   std::uint32_t peer_slot = 0;
   std::uint32_t packet_size = 0;
   std::uint32_t open_pulls = 0;
+  std::uint32_t open_room = 0;  // bytes that the open packet may still take
+  std::uint16_t withheld = 0;   // credits
+  std::uint8_t open_records = 0;
+  bool held = false;
+  flow::Burst burst;
   flow::SendWindow out;
   flow::ReceiveWindow in;
   std::uint64_t packets_sent = 0;
@@ -116,7 +135,8 @@ struct Stream : ibnem_stream {
 
   Fifo<ibnem_op> queue;               // sends that are not yet wholly in packets
   Fifo<memory::Vbuf> retained;        // sent, and not yet acknowledged by the peer's software
-  memory::Vbuf* replay = nullptr;     // the first of those that the present pair has not sent
+  memory::Vbuf* unposted = nullptr;   // the first of those that the present pair has not sent
+  memory::Vbuf* open = nullptr;       // the last of them, if no pair has sent it
   Fifo<memory::Vbuf> parked;          // received, and not yet delivered
   Fifo<ibnem_op> finished;            // awaiting their upcall
   WorkList<Pull, &Pull::hook> pulls;  // with pieces to read
@@ -143,6 +163,7 @@ struct Stream : ibnem_stream {
   WorkHook<Stream> ready_hook;
   WorkHook<Stream> blocked_hook;
   WorkHook<Stream> owing_hook;
+  WorkHook<Stream> open_hook;
   WorkHook<Stream> alert_hook;
   DirectoryEntry* entry = nullptr;  // guarded by the control lock
 };

@@ -52,6 +52,7 @@ void Engine::close(Stream& stream, ibnem_closing how) {
   const Lock lock(mutex_);
   if (how == IBNEM_FORGET) stream.context = nullptr;
   (how == IBNEM_ABANDON ? stream.abandoned : stream.closing) = true;
+  stream.stop_holding();
   // If the peer is closing too, this acknowledgement is all that it waits for.
   if (stream.in.owes()) stream.in.request_ack();
   pump(stream, Actor::kCaller);
@@ -64,8 +65,23 @@ void Engine::forget_all() {
   streams_.for_each([this](Stream& stream) {
     stream.context = nullptr;
     stream.closing = true;
+    stream.stop_holding();
+    owing_.add(stream);
     alert(stream);
   });
+}
+
+void Engine::hold(Stream& stream, bool on) {
+  const Lock lock(mutex_);
+  if (on == stream.held || stream.closing) return;
+  if (on) {
+    stream.held = true;
+    ++counters_.senders_held;
+    return;
+  }
+  stream.stop_holding();
+  stream.in.request_ack();
+  pump(stream, Actor::kCaller);
 }
 
 void Engine::end(Stream& stream, const std::string& cause) {
@@ -78,7 +94,8 @@ void Engine::end(Stream& stream, const std::string& cause) {
 // Only now that no adapter can touch their buffers may the stream's requests fail.
 void Engine::conclude(Stream& stream) {
   stream.concluded = true;
-  stream.replay = nullptr;
+  stream.unposted = stream.open = nullptr;
+  stream.open_room = 0;
   while (memory::Vbuf* vbuf = stream.retained.pop()) send_pool_.release(vbuf);
   while (ibnem_op* op = stream.queue.pop()) finish(stream, *op, IBNEM_FAILED);
   while (Pull* pull = stream.pulls.pop()) {
@@ -99,6 +116,7 @@ bool Engine::remove_if_done(Stream& stream) {
   ready_.remove(stream);
   blocked_.remove(stream);
   owing_.remove(stream);
+  open_.remove(stream);
   alerts_.remove(stream);
   streams_.erase(stream.slot);
   return true;

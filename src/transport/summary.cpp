@@ -29,7 +29,7 @@ void Endpoint::summarize(const std::vector<std::string>& passed_over,
   line("buffers: ", plan.send.vbuf_size, " B each, ", format_bytes(plan.cap), " at most; ",
        plan.window, " credits a peer; rendezvous above ", format_bytes(settings_.eager_threshold));
   line("SRQ: ", level.level(), " receives, limit ", level.limit(), ", capacity ", level.capacity());
-  line("waiting: yields after ", spin_polls_, " empty polls");
+  line("waiting: spins, then yields", settings_.idle_sleep ? ", then sleeps" : "");
   log_.say(text);
 }
 

@@ -152,6 +152,7 @@ void Engine::on_completion_event(Adapter& adapter) {
   adapter.completions->clear_events();
   Lock lock(mutex_);
   const bool away = polls_ == polls_at_tick_;
+  if (asleep_) woken_.notify_one();
   lock.unlock();
   if (away) watch_completions(adapter);
 }

@@ -133,7 +133,7 @@ std::uint64_t Node::counter(const char* name) const {
 }
 
 void Node::poll() const {
-  ibnem_poll(endpoint_, 0);
+  ibnem_poll(endpoint_, IBNEM_TESTING);
 }
 
 bool run_until(const std::vector<const Node*>& nodes, const std::function<bool()>& condition,

@@ -74,7 +74,10 @@ TEST(Transfer, SrqGrowsOnLimitEventsAndShrinksUnderATrickle) {
 
 TEST(Transfer, AnEmptySrqIsOnlyBackPressure) {
   const Variables impatient{{"RECOVERY_TIMEOUT", "1"}};
-  Node sink(0, {{"PINNED_MAX", "256K"}, {"VBUF_SIZE", "2K"}, {"RECOVERY_TIMEOUT", "1"}});
+  Node sink(0, {{"DEVICES", "sim0"},
+                {"PINNED_MAX", "256K"},
+                {"VBUF_SIZE", "2K"},
+                {"RECOVERY_TIMEOUT", "1"}});
   std::deque<Node> senders;
   std::vector<const Node*> polled;
   for (int rank = 1; rank <= 8; ++rank) {

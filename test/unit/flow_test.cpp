@@ -2,8 +2,10 @@
 #include <set>
 
 #include "flow/backoff.h"
+#include "flow/burst.h"
 #include "flow/credit_window.h"
 #include "flow/fill_level.h"
+#include "flow/idleness.h"
 #include "flow/send_slots.h"
 #include "property.h"
 
@@ -136,6 +138,61 @@ TEST(SendSlots, UnsignaledRequestsNeverExhaustTheBudget) {
     }
     EXPECT_EQ(budget.used, 0U);
   });
+}
+
+TEST(Burst, EndsAtAPollOrAPause) {
+  const TimePoint start{1s};
+  Burst burst;
+  ASSERT_TRUE(burst.begins(1));
+  ASSERT_FALSE(burst.begins(1));
+  EXPECT_EQ(burst.extend(start), 0U);
+  EXPECT_EQ(burst.extend(start + 1us), 1U);
+  EXPECT_EQ(burst.extend(start + 2us), 2U);
+  EXPECT_EQ(burst.extend(start + 1ms), 0U);
+  ASSERT_TRUE(burst.begins(2));
+  EXPECT_EQ(burst.extend(start + 1ms), 0U);
+}
+
+TEST(FlushTimer, RunsOnlyWhileItPays) {
+  FlushTimer timer;
+  EXPECT_FALSE(timer.admits(FlushTimer::kWorthwhile - 1));
+  EXPECT_TRUE(timer.admits(FlushTimer::kWorthwhile));
+  timer.start(TimePoint{});
+  EXPECT_FALSE(timer.admits(0));
+  EXPECT_TRUE(timer.admits(1));
+  std::uint64_t coalesced = 0;
+  for (int period = 0; period < 100; ++period) timer.on_period(timer.due(), coalesced += 50);
+  for (unsigned period = 0; period < FlushTimer::kLinger; ++period) {
+    ASSERT_TRUE(timer.running());
+    timer.on_period(timer.due(), ++coalesced);
+  }
+  EXPECT_FALSE(timer.running());
+}
+
+TEST(Idleness, SpinsThenYieldsThenSleeps) {
+  const TimePoint start{1s};
+  Idleness idleness(false);
+  for (int wait = 0; wait < 2; ++wait) {
+    const TimePoint began = start + wait * 10s;
+    ASSERT_TRUE(idleness.spins());
+    while (idleness.spins()) continue;
+    EXPECT_FALSE(idleness.sleepy());
+    EXPECT_EQ(idleness.rest(began, false), Duration{});
+    EXPECT_EQ(idleness.rest(began + 19ms, false), Duration{});
+    EXPECT_EQ(idleness.rest(began + 20ms, false), Idleness::kLongestSleep);
+    EXPECT_LT(idleness.rest(began + 50ms, true), 250us);
+    EXPECT_EQ(idleness.rest(began + 5s, true), Idleness::kLongestDeafSleep);
+    idleness.reset();
+  }
+}
+
+TEST(Idleness, WorkBetweenPollsPutsOffSleep) {
+  Idleness idleness(true);
+  while (idleness.spins()) continue;
+  idleness.rest(TimePoint{1s}, false);
+  idleness.stay_awake();
+  EXPECT_EQ(idleness.rest(TimePoint{2s}, false), Duration{});
+  EXPECT_NE(idleness.rest(TimePoint{3s}, false), Duration{});
 }
 
 }  // namespace

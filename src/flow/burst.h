@@ -1,0 +1,69 @@
+// When a small message may wait in a packet for the next one.
+#pragma once
+
+#include <cstdint>
+
+#include "support/clock.h"
+
+namespace ibnem::flow {
+
+// The run of messages to one peer with no poll and no pause between them.
+class Burst {
+ public:
+  static constexpr Duration kPause = 100us;
+
+  // Counts a message that follows a poll, and returns false for any other. Request and reply stop
+  // here, and so never read the clock.
+  bool begins(std::uint32_t polls) {
+    if (polls == polls_) return false;
+    polls_ = polls;
+    length_ = 1;
+    return true;
+  }
+
+  // Counts any other message, and returns how many are known to have gone closely before it.
+  std::uint32_t extend(TimePoint now) {
+    length_ = length_ > 1 && now - last_ < kPause ? length_ + 1 : 2;
+    last_ = now;
+    return length_ - 2;
+  }
+
+ private:
+  TimePoint last_{};
+  std::uint32_t polls_ = 0;
+  std::uint32_t length_ = 0;
+};
+
+// Sends off what waits while the application computes. Each period wakes a thread, so the timer
+// runs only while enough messages gain by it, and while it stands still nothing waits.
+class FlushTimer {
+ public:
+  static constexpr Duration kPeriod = 400us;
+  static constexpr std::uint32_t kWorthwhile = 12;  // messages in a burst, or in a period
+  static constexpr unsigned kLinger = 8;            // periods
+
+  [[nodiscard]] bool admits(std::uint32_t predecessors) const {
+    return predecessors >= (running() ? 1 : kWorthwhile);
+  }
+  [[nodiscard]] bool running() const { return due_ != kNever; }
+  [[nodiscard]] TimePoint due() const { return due_; }
+
+  void start(TimePoint now) {
+    due_ = now + kPeriod;
+    lean_periods_ = 0;
+  }
+
+  // `coalesced` counts all messages that have ever joined a packet.
+  void on_period(TimePoint now, std::uint64_t coalesced) {
+    lean_periods_ = coalesced - coalesced_ >= kWorthwhile ? 0 : lean_periods_ + 1;
+    coalesced_ = coalesced;
+    due_ = lean_periods_ < kLinger ? now + kPeriod : kNever;
+  }
+
+ private:
+  TimePoint due_ = kNever;
+  std::uint64_t coalesced_ = 0;
+  unsigned lean_periods_ = 0;
+};
+
+}  // namespace ibnem::flow

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+
+#include "support/clock.h"
+
+namespace ibnem::flow {
+
+// What a rank does between polls that find nothing: it spins, then yields, then sleeps.
+class Idleness {
+ public:
+  static constexpr Duration kLongestSleep = 5ms;
+  static constexpr Duration kLongestDeafSleep = 1ms;
+
+  // Even with a core to itself a rank yields in the end, since its service threads may be bound to
+  // the same one. It is slow to sleep, because along a chain of ranks the wake-ups add up.
+  explicit Idleness(bool crowded) : spins_(crowded ? 4 : 4000), wakeful_(crowded ? 1ms : 20ms) {}
+
+  void reset() { polls_ = 0; }
+
+  // Counts an empty poll, and returns whether to go straight on to the next.
+  bool spins() {
+    if (polls_ >= spins_) return false;
+    ++polls_;
+    stay_awake();
+    return true;
+  }
+
+  // Once it no longer spins: how long to sleep, or zero to yield. A sleep is deaf if the wait can
+  // end by something that does not wake it, and then it adds under half a percent to the wait.
+  Duration rest(TimePoint now, bool deaf) {
+    since_ = std::min(since_, now);
+    sleepy_ = now - since_ >= wakeful_;
+    if (!sleepy_) return {};
+    return deaf ? std::clamp<Duration>((now - since_) / 256, 100us, kLongestDeafSleep)
+                : kLongestSleep;
+  }
+
+  // For a caller that may have work of its own between polls.
+  void stay_awake() {
+    since_ = kNever;
+    sleepy_ = false;
+  }
+  [[nodiscard]] bool sleepy() const { return polls_ >= spins_ && sleepy_; }
+
+ private:
+  unsigned spins_;
+  Duration wakeful_;
+  unsigned polls_ = 0;
+  TimePoint since_ = kNever;
+  bool sleepy_ = false;
+};
+
+}  // namespace ibnem::flow

@@ -1,0 +1,72 @@
+// Small messages. A lone one goes at once. Those of a burst gather in an open packet, which has its
+// credit and its place in the stream, and goes when it is full, at the next poll, or on a timer.
+#include "transport/posting.h"
+
+namespace ibnem::transport {
+namespace {
+
+using memory::Vbuf;
+
+// A fuller packet would keep the receiver idle for longer. This also bounds how many messages one
+// window of credits stands for.
+constexpr std::uint8_t kRecordsInPacket = 32;
+
+void append(Vbuf& vbuf, ibnem_record record, const void* data, std::size_t bytes) {
+  std::byte* to = vbuf.data + vbuf.length;
+  vbuf.length += sizeof record + bytes;
+  std::memcpy(to, &record, sizeof record);
+  if (bytes != 0) std::memcpy(to + sizeof record, data, bytes);
+}
+
+}  // namespace
+
+bool Engine::send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes) {
+  const Guard guard(mutex_);
+  const std::size_t size = sizeof record + bytes;
+  if (size <= stream.open_room) {
+    stream.open_room -= size;
+    ++counters_.messages_coalesced;
+    append(*stream.open, record, data, bytes);
+    if (--stream.open_records == 0 || stream.open_room < size) pump(stream, Actor::kCaller);
+    return true;
+  }
+  if (!may_send_at_once(stream, wire::kHeaderSize + size)) return false;
+  Vbuf& vbuf = *send_pool_.acquire();
+  vbuf.length = wire::kHeaderSize;
+  append(vbuf, record, data, bytes);
+  if (stream.burst.begins(polls_) || !keep_open(stream, vbuf)) transmit(stream, vbuf);
+  return true;
+}
+
+bool Engine::keep_open(Stream& stream, Vbuf& vbuf) {
+  const std::uint32_t room = stream.packet_size - vbuf.length;
+  if (!settings_.coalesce || room < vbuf.length - wire::kHeaderSize) return false;
+  const TimePoint now = Clock::now();
+  if (!flush_timer_.admits(stream.burst.extend(now))) return false;
+  vbuf.serial = stream.out.take();
+  retain(stream, vbuf);
+  stream.unposted = stream.open = &vbuf;
+  stream.open_room = room;
+  stream.open_records = kRecordsInPacket - 1;
+  open_.add(stream);
+  if (!flush_timer_.running()) {
+    flush_timer_.start(now);
+    wake_service();
+  }
+  return true;
+}
+
+void Engine::flush_open(Actor actor) {
+  while (Stream* stream = open_.pop()) pump(*stream, actor);
+}
+
+TimePoint Engine::flush_if_due(TimePoint now) {
+  const Guard guard(mutex_);
+  if (now >= flush_timer_.due()) {
+    flush_open(Actor::kService);
+    flush_timer_.on_period(now, counters_.messages_coalesced);
+  }
+  return flush_timer_.due();
+}
+
+}  // namespace ibnem::transport

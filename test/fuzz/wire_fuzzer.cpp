@@ -1,0 +1,93 @@
+// Feeds libFuzzer's input to everything that decodes a peer's bytes. Each decoder gets it as it is,
+// and laid over a valid encoding, which takes the search past the magic numbers at once.
+#include <cstdio>
+#include <cstdlib>
+
+#include "flow/credit_window.h"
+#include "wire/datagram.h"
+#include "wire/packet.h"
+
+namespace {
+
+using namespace ibnem;
+using Bytes = std::span<const std::byte>;
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "violated: %s\n", what);
+  std::abort();
+}
+
+wire::Datagram example() {
+  wire::Datagram datagram;
+  datagram.sender = {1, 0, "node", {{}, {}}};
+  for (verbs::PortAddress& port : datagram.sender.ports) port.mtu = IBV_MTU_1024;
+  return datagram;
+}
+
+template <typename Sequence>
+Sequence overlay(Sequence valid, Bytes input) {
+  auto* bytes = reinterpret_cast<std::byte*>(valid.data());
+  for (std::size_t i = 0; i < std::min(valid.size(), input.size()); ++i) bytes[i] ^= input[i];
+  return valid;
+}
+
+bool try_datagram(Bytes bytes) {
+  const auto datagram = wire::decode(bytes);
+  if (!datagram) return false;
+  require(datagram->path.local < datagram->sender.ports.size(), "the path names a port");
+  require(datagram->lane < wire::kMaxLanes, "the lane exists");
+  require(wire::decode(wire::encode(*datagram)) == datagram, "a datagram survives a round trip");
+  return true;
+}
+
+bool try_card(std::string_view text) {
+  auto identity = wire::decode_card(text);
+  if (!identity) return false;
+  require(wire::valid(*identity), "a card that decodes is valid");
+  auto again = wire::decode_card(wire::encode_card(*identity));
+  require(again && again->key == identity->key, "a card survives a round trip");
+  return true;
+}
+
+// The input is a run of packets, each after a byte that gives its length.
+void try_packets(Bytes input) {
+  constexpr std::uint32_t kWindow = 4;
+  flow::SendWindow out;
+  flow::ReceiveWindow in;
+  out.set_size(kWindow);
+  in.set_size(kWindow);
+  std::uint32_t retained = 0;
+  while (!input.empty()) {
+    const std::size_t length = std::min(std::to_integer<std::size_t>(input[0]), input.size() - 1);
+    const Bytes packet = input.subspan(1, length);
+    input = input.subspan(1 + length);
+    for (; out.has_credit(); out.take()) ++retained;
+    wire::PacketHeader header{};
+    if (!wire::decode(packet.data(), packet.size(), header) ||
+        !out.plausible(header.received, header.consumed)) {
+      continue;
+    }
+    const std::uint32_t freed = out.update(header.received, header.consumed);
+    require(freed <= retained, "no more is acknowledged than was sent");
+    retained -= freed;
+    require(retained <= kWindow, "a sender keeps at most a window");
+    in.accept(header.sequence);
+    require(in.received() - in.consumed() <= kWindow, "a receiver takes at most a window");
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const std::vector<std::byte> datagram = wire::encode(example());
+  static const std::string card = wire::encode_card(example().sender);
+  const Bytes input(reinterpret_cast<const std::byte*>(data), size);
+  try_packets(input);
+  try_datagram(input);
+  try_card({reinterpret_cast<const char*>(data), size});
+  const bool datagram_decodes = try_datagram(overlay(datagram, input));
+  const bool card_decodes = try_card(overlay(card, input));
+  require(size != 0 || (datagram_decodes && card_decodes), "the examples are valid");
+  return 0;
+}
