@@ -1,5 +1,5 @@
 # libibnem. The unit tests and ibnem-info link its insides, which the shared library hides.
-pkginclude_HEADERS = include/ibnem/ibnem.h
+pkginclude_HEADERS = include/ibnem/ibnem.h include/ibnem/variables.h
 noinst_LTLIBRARIES += libibnem-core.la
 libibnem_core_la_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS)
 libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidden \
@@ -37,7 +37,12 @@ libibnem_core_la_SOURCES = \
 	src/memory/unmap_monitor.h \
 	src/memory/vbuf_pool.cpp \
 	src/memory/vbuf_pool.h \
+	src/support/aliases.cpp \
+	src/support/aliases.h \
+	src/support/build.h \
 	src/support/clock.h \
+	src/support/configuration.cpp \
+	src/support/configuration.h \
 	src/support/counter_file.cpp \
 	src/support/counter_table.cpp \
 	src/support/counters.h \
@@ -50,6 +55,8 @@ libibnem_core_la_SOURCES = \
 	src/support/setting_table.cpp \
 	src/support/settings.cpp \
 	src/support/settings.h \
+	src/support/site_file.cpp \
+	src/support/site_file.h \
 	src/support/slot_table.h \
 	src/support/system.cpp \
 	src/support/system.h \
@@ -58,6 +65,7 @@ libibnem_core_la_SOURCES = \
 	src/transport/adapter.cpp \
 	src/transport/adapter.h \
 	src/transport/c_interface.cpp \
+	src/transport/c_variables.cpp \
 	src/transport/completions.cpp \
 	src/transport/control.cpp \
 	src/transport/control.h \
@@ -80,6 +88,7 @@ libibnem_core_la_SOURCES = \
 	src/transport/stream.h \
 	src/transport/streams.cpp \
 	src/transport/summary.cpp \
+	src/transport/summary.h \
 	src/transport/upkeep.cpp \
 	src/verbs/completion_queue.cpp \
 	src/verbs/completion_queue.h \
@@ -87,6 +96,8 @@ libibnem_core_la_SOURCES = \
 	src/verbs/device.h \
 	src/verbs/handles.cpp \
 	src/verbs/handles.h \
+	src/verbs/locality.cpp \
+	src/verbs/locality.h \
 	src/verbs/port.cpp \
 	src/verbs/port.h \
 	src/verbs/queue_pair.cpp \
@@ -100,14 +111,16 @@ libibnem_core_la_SOURCES = \
 	src/wire/identity.h \
 	src/wire/packet.h
 
+nodist_libibnem_core_la_SOURCES = src/support/build.cpp
+CLEANFILES += src/support/build.cpp
+src/support/build.cpp: Makefile
+	$(AM_V_GEN)$(MKDIR_P) src/support && printf '%s\n' '#include "support/build.h"' \
+	    'const char* ibnem::version() { return "$(VERSION)"; }' \
+	    'const char* ibnem::default_site_file() { return "$(sysconfdir)/ibnem.conf"; }' >$@
+
 lib_LTLIBRARIES += libibnem.la
 libibnem_la_SOURCES =
 # A C++ source that is never built, so that the C++ compiler links.
 nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
 libibnem_la_LIBADD = libibnem-core.la
 libibnem_la_LDFLAGS = -version-info 0:0:0 -pthread $(SANITIZER_FLAGS)
-
-bin_PROGRAMS += ibnem-info
-ibnem_info_SOURCES = src/tools/ibnem_info.cpp
-ibnem_info_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS)
-ibnem_info_LDADD = libibnem-core.la

@@ -102,6 +102,7 @@ typedef struct ibnem_config {
   int ranks_on_node;
   ibnem_upcalls upcalls;
   void* user;
+  int rank_on_node; /* spreads ranks over adapters */
 } ibnem_config;
 
 /* Calls that take a message write the reason for a failure there. */
@@ -117,7 +118,7 @@ IBNEM_API size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint);
 IBNEM_API ibnem_amount ibnem_unexpected_budget(const ibnem_endpoint* endpoint);
 /* "rank 3 on node17", for messages. */
 IBNEM_API const char* ibnem_who(const ibnem_endpoint* endpoint);
-/* Returns 0 if there is no counter of that name. */
+/* Returns 0 if there is no counter of that name. Alone among these calls, it may overlap others. */
 IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value);
 
 /* The one stream between two processes, which either or both may open. It connects at its first

@@ -119,6 +119,9 @@ void Connection::read_migration_state(TimePoint now) {
   if (!migrated) return;
 
   ++site.counters.path_migrations;
+  const wire::Path first = party_.paths().rail(0);
+  const bool homeward = m.alternate.same_ports(first) && !path_.same_ports(first);
+  if (lane_ == 0 && !homeward && site.settings.apm_test_interval == 0) party_.count_fault(path_);
   m.announce = true;
   site.log.say_limited(concat("migrated its path to ", party_.describe(), " from ",
                               party_.describe(path_), " onto ", party_.describe(m.alternate)),

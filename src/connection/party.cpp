@@ -23,6 +23,10 @@ wire::Datagram Party::datagram(wire::Type type, wire::Path path) const {
   return datagram;
 }
 
+void Party::count_fault(wire::Path path) const {
+  ++site.faults[concat(site.ports()[path.local].name, "/", rank, "/", remote.host)];
+}
+
 std::string Party::describe() const {
   return concat(rank < 0 ? "a process" : concat("rank ", rank), " on ", remote.host);
 }

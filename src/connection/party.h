@@ -37,6 +37,8 @@ struct Party {
   [[nodiscard]] PathMap paths() const { return {site.identity().ports, remote.ports}; }
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
   void send(const wire::Datagram& datagram) const { site.send(datagram, remote); }
+  // Lets the counter file say which link failed.
+  void count_fault(wire::Path path) const;
 
   // "rank 5 on node18", and "mlx5_0:1 to LID 12".
   [[nodiscard]] std::string describe() const;

@@ -95,6 +95,7 @@ void Peer::on_main_fault(const Fault& fault, TimePoint now) {
       main_.backoff().reset();
     }
     if (!closing_) {
+      party_.count_fault(main_.path());
       party_.site.log.say_limited(concat("lost its path to ", party_.describe(), " (",
                                          party_.describe(main_.path()), "): ", fault.cause),
                                   now);

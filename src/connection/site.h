@@ -38,6 +38,7 @@ class Site {
 
   const Settings& settings;
   Counters& counters;
+  LinkFaults faults;
   Log& log;
   flow::Random random;
   std::uint64_t group = 0;

@@ -45,6 +45,7 @@ Result<std::unique_ptr<PinnedPages>> PinnedPages::create(std::size_t bytes,
   if (start == MAP_FAILED) {
     return Error{concat("cannot allocate ", format_bytes(bytes), ": ", describe_errno(errno))};
   }
+  verbs::attract_pages(devices, start, bytes);
   std::unique_ptr<PinnedPages> pages(new PinnedPages(static_cast<std::byte*>(start), bytes));
   if (const auto failure = pages->registration_.add(devices)) {
     rlimit limit{};

@@ -3,6 +3,7 @@ if BUILD_NEMESIS_NETMOD_IB
 mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \

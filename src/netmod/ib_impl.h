@@ -55,6 +55,11 @@ int MPID_nem_ib_report(int error_class, const char* message);
 /* Copies libibnem's card out of a business card or port name. */
 int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card, int size);
 
+/* ib_mpit.c */
+void MPID_nem_ib_register_variables(void);
+/* Call before the endpoint goes, so that MPI_T can still read its counters. */
+void MPID_nem_ib_keep_last_counts(void);
+
 /* ib_vc.c */
 int MPID_nem_ib_vc_init(MPIDI_VC_t* vc);
 int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc);

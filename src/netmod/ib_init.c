@@ -41,25 +41,36 @@ static int ranks_on_node(void) {
   return ranks;
 }
 
+/* What stops one rank usually stops all. Rank 0 says so at once, and the launcher ends the others
+ * while they wait. They speak, the lowest first, only if the fault is not rank 0's too. */
+static int fail_to_start(int rank) {
+  int quarter_seconds = rank == 0 ? 0 : 12;
+  for (int higher = rank / 2; higher != 0; higher /= 2) quarter_seconds += 2;
+  while (quarter_seconds-- > 0) usleep(250000);
+  return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
+}
+
 static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
   const ibnem_config config = {
       .group = group->id,
       .rank = rank,
       .ranks_on_node = ranks_on_node(),
+      .rank_on_node = MPID_nem_mem_region.local_rank,
       .upcalls = {MPID_nem_ib_bind, MPID_nem_ib_deliver, MPID_nem_ib_complete, MPID_nem_ib_pack,
                   MPID_nem_ib_ended},
   };
   const ibnem_status status = ibnem_create(&config, &MPID_nem_ib_endpoint, absence);
+  const bool can_do_without = status == IBNEM_NO_ADAPTER && MPID_nem_mem_region.ext_procs == 0;
+  if (status != IBNEM_OK && !can_do_without) return fail_to_start(rank);
+  MPID_nem_ib_register_variables();
   if (status == IBNEM_OK) return get_business_card(rank, card, room);
-  if (status != IBNEM_NO_ADAPTER || MPID_nem_mem_region.ext_procs > 0) {
-    return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
-  }
   /* A job on one node needs no adapter until it spawns or connects. Its card must not be empty. */
   MPL_str_add_string_arg(card, room, "adapter", "none");
   return MPI_SUCCESS;
 }
 
 static int finalize(void) {
+  MPID_nem_ib_keep_last_counts();
   ibnem_destroy(MPID_nem_ib_endpoint);
   MPID_nem_ib_endpoint = NULL;
   return MPI_SUCCESS;

@@ -11,9 +11,12 @@
 
 namespace ibnem {
 
-Failure write_counters(const Counters& counters, const std::string& folder, int rank) {
+Failure write_counters(const Counters& counters, const LinkFaults& faults,
+                       const std::string& folder, int rank) {
   nlohmann::json object{{"rank", rank}};
   for (const Counter& counter : counter_table()) object[counter.name] = counters.*counter.member;
+  for (const auto& [link, count] : faults) object[concat(kLinkFaultPrefix, link)] = count;
+  const std::string text = object.dump(1, ' ', false, nlohmann::json::error_handler_t::replace);
 
   std::error_code ignored;  // opening the file reports the same cause
   std::filesystem::create_directories(folder, ignored);
@@ -24,7 +27,7 @@ Failure write_counters(const Counters& counters, const std::string& folder, int 
     file = std::fopen(concat(stem, "-", copy, ".json").c_str(), "wxe");
   }
   if (file != nullptr) {
-    const bool written = std::fputs((object.dump(1) + "\n").c_str(), file) >= 0;
+    const bool written = std::fputs((text + "\n").c_str(), file) >= 0;
     if (std::fclose(file) == 0 && written) return {};
   }
   return Error{concat("cannot write its counters in ", folder, ": ", describe_errno(errno),

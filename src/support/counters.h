@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 
@@ -56,11 +57,18 @@ struct Counter {
   const char* name;
   std::uint64_t Counters::*member;
   const char* help;
+  enum { kTotal, kLevel } kind = kTotal;  // a level makes no sense summed over time or ranks
 };
 
 std::span<const Counter> counter_table();
 
-// Writes the counters and the rank as one flat JSON object, to a new file in `folder`.
-Failure write_counters(const Counters& counters, const std::string& folder, int rank);
+// How often each link failed, by "LOCAL_PORT/PEER_RANK/PEER_HOST".
+using LinkFaults = std::map<std::string, std::uint64_t>;
+// Precedes a link's name in a counter file.
+inline constexpr std::string_view kLinkFaultPrefix = "faults/";
+
+// Writes these and the rank as one flat JSON object, to a new file in `folder`.
+Failure write_counters(const Counters& counters, const LinkFaults& faults,
+                       const std::string& folder, int rank);
 
 }  // namespace ibnem

@@ -5,6 +5,7 @@
 namespace ibnem {
 namespace {
 
+using Choice = Setting::Choice;
 using Number = Setting::Number;
 constexpr std::uint64_t kKiB = 1024;
 constexpr std::uint64_t kMiB = 1024 * kKiB;
@@ -14,11 +15,22 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"DEVICES", &Settings::devices, "",
      "Adapters or ports to use, such as mlx5_0 or mlx5_0:1,mlx5_1:1. A leading ^ excludes the "
      "list. Empty: every active InfiniBand port, else every active RoCE port."},
+    {"PORT", Number{&Settings::port, 1, 255}, "auto",
+     "Use only the port with this number on each adapter."},
+    {"MAX_ADAPTERS", Number{&Settings::max_adapters, 1, 4}, "4",
+     "The most adapters that one process uses."},
+    {"MAX_PORTS", Number{&Settings::max_ports, 1, 8}, "8",
+     "The most ports that one process uses on each adapter."},
+    {"NEAREST_FIRST", &Settings::nearest_first, "on",
+     "Each rank starts with the adapter nearest its cores, and ranks take turns among equally near "
+     "ones. Switch it off if adapters of one node cannot reach each other."},
     {"GID_INDEX", Number{&Settings::gid_index, 0, 255}, "auto",
      "GID table entry to use. auto prefers RoCE v2 over IPv4, then routed v2 over IPv6, then the "
      "rest."},
     {"PKEY", Number{&Settings::pkey, 1, 0xffff}, "auto",
      "Partition key to use, by value. auto takes the first key with full membership."},
+    {"MTU", Choice{&Settings::mtu, "auto,256,512,1024,2048,4096"}, "auto",
+     "Largest path MTU. Two processes use the smallest of their ports' and their settings."},
     {"SERVICE_LEVEL", Number{&Settings::service_level, 0, 15}, "0",
      "Service level of all traffic."},
     {"SRQ_SIZE", Number{&Settings::srq_size, 2, 65536}, "128",
@@ -67,6 +79,9 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Folder in which each process writes its counters, as JSON, when it finalizes."},
     {"VERBOSE", &Settings::verbose, "off",
      "Rank 0 prints the ports, paths and modes chosen, and why."},
+    {"SITE_FILE", &Settings::site_file, "",
+     "File of settings, which the environment overrides. Empty: etc/ibnem.conf in ibnem's prefix, "
+     "if it exists."},
 });
 
 }  // namespace

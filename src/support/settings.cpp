@@ -1,7 +1,6 @@
 #include "support/settings.h"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <optional>
 
@@ -10,17 +9,11 @@
 namespace ibnem {
 namespace {
 
-std::string lower_case(std::string_view text) {
-  std::string lowered(text);
-  for (char& c : lowered) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lowered;
-}
-
 std::optional<bool> parse_switch(std::string_view text) {
-  for (const char* word : {"1", "on", "yes", "true"}) {
+  for (const char* word : {"1", "on", "yes", "true", "y"}) {
     if (text == word) return true;
   }
-  for (const char* word : {"0", "off", "no", "false"}) {
+  for (const char* word : {"0", "off", "no", "false", "n"}) {
     if (text == word) return false;
   }
   return {};
@@ -53,28 +46,15 @@ bool takes_auto(const Setting& setting) {
   return std::string_view(setting.default_text) == "auto";
 }
 
-bool assign(Settings& settings, const Setting& setting, std::string_view text) {
-  if (const auto* member = std::get_if<std::string Settings::*>(&setting.target)) {
-    settings.** member = text;
-    return true;
-  }
-  const std::string word = lower_case(text);
-  if (const auto* member = std::get_if<bool Settings::*>(&setting.target)) {
-    const auto value = parse_switch(word);
-    if (value) settings.** member = *value;
-    return value.has_value();
-  }
-  const auto& number = std::get<Setting::Number>(setting.target);
-  const auto value = word == "auto" && takes_auto(setting) ? kAuto : parse_number(word, number);
-  if (value) settings.*number.member = *value;
-  return value.has_value();
-}
-
 }  // namespace
 
 std::string Setting::valid_forms() const {
   if (std::holds_alternative<std::string Settings::*>(target)) return "text";
   if (std::holds_alternative<bool Settings::*>(target)) return "on or off";
+  if (const auto* choice = std::get_if<Choice>(&target)) {
+    const auto words = split(choice->words, ',');
+    return concat(join({words.begin(), words.end() - 1}, ", "), " or ", words.back());
+  }
   const auto& number = std::get<Number>(target);
   return concat(number.bytes ? concat("a size from ", format_bytes(number.least), " to ",
                                       format_bytes(number.most))
@@ -82,28 +62,42 @@ std::string Setting::valid_forms() const {
                 takes_auto(*this) ? ", or auto" : "");
 }
 
-Result<Settings> read_settings(const VariableLookup& lookup) {
-  Settings settings{};
-  for (const Setting& setting : setting_table()) {
-    const std::string variable = concat(kSettingPrefix, setting.name);
-    const char* given = lookup(variable.c_str());
-    std::string_view text = trim(given != nullptr ? given : "");
-    if (text.empty()) text = setting.default_text;
-    if (!assign(settings, setting, text)) {
-      return Error{
-          concat("cannot use ", variable, "=", text, ": it must be ", setting.valid_forms(), ".")};
-    }
+bool Setting::assign(Settings& settings, std::string_view text) const {
+  if (const auto* member = std::get_if<std::string Settings::*>(&target)) {
+    settings.** member = text;
+    return true;
   }
-  settings.srq_size = std::min(settings.srq_size, settings.srq_max_size);
-  if (settings.srq_limit == kAuto) {
-    settings.srq_limit = std::max<std::uint64_t>(1, settings.srq_size / 4);
+  const std::string word = lower_case(text);
+  if (const auto* member = std::get_if<bool Settings::*>(&target)) {
+    const auto value = parse_switch(word);
+    if (value) settings.** member = *value;
+    return value.has_value();
   }
-  if (settings.srq_limit >= settings.srq_size) {
-    return Error{concat("cannot use ", kSettingPrefix, "SRQ_LIMIT=", settings.srq_limit,
-                        ": it must be below SRQ_SIZE and SRQ_MAX_SIZE, which allow ",
-                        settings.srq_size, " receives.")};
+  if (const auto* choice = std::get_if<Choice>(&target)) {
+    const auto words = split(choice->words, ',');
+    const auto found = std::find(words.begin(), words.end(), word);
+    if (found != words.end()) settings.*choice->member = found - words.begin();
+    return found != words.end();
   }
-  return settings;
+  const auto& number = std::get<Number>(target);
+  const auto value = word == "auto" && takes_auto(*this) ? kAuto : parse_number(word, number);
+  if (value) settings.*number.member = *value;
+  return value.has_value();
+}
+
+std::string Setting::text_of(const Settings& settings) const {
+  if (const auto* member = std::get_if<std::string Settings::*>(&target)) return settings.**member;
+  if (const auto* member = std::get_if<bool Settings::*>(&target)) {
+    return settings.**member ? "on" : "off";
+  }
+  if (const auto* choice = std::get_if<Choice>(&target)) {
+    return std::string(split(choice->words, ',')[settings.*choice->member]);
+  }
+  const auto& number = std::get<Number>(target);
+  const std::uint64_t value = settings.*number.member;
+  if (value == kAuto) return "auto";
+  if (number.member == &Settings::pkey) return format_hex(value);
+  return number.bytes ? format_bytes(value) : concat(value);
 }
 
 }  // namespace ibnem

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "support/result.h"
 
@@ -18,8 +18,13 @@ inline constexpr std::uint64_t kAuto = UINT64_MAX;
 // setting_table() gives each member's default, range and meaning.
 struct Settings {
   std::string devices;
+  std::uint64_t port;
+  std::uint64_t max_adapters;
+  std::uint64_t max_ports;
+  bool nearest_first;
   std::uint64_t gid_index;
   std::uint64_t pkey;
+  std::uint64_t mtu;  // an ibv_mtu, or 0 for the port's own
   std::uint64_t service_level;
   std::uint64_t srq_size;
   std::uint64_t srq_limit;
@@ -41,6 +46,11 @@ struct Settings {
   std::uint64_t recovery_timeout;
   std::string stats_dir;
   bool verbose;
+  std::string site_file;
+
+  // Where each row of the table got its value: "environment", "MV2_SRQ_SIZE" or "FILE:LINE".
+  // Empty for a default.
+  std::vector<std::string> origins;
 };
 
 struct Setting {
@@ -50,18 +60,22 @@ struct Setting {
     std::uint64_t most;
     bool bytes = false;  // takes a unit such as K or MiB
   };
+  struct Choice {
+    std::uint64_t Settings::*member;  // the word's position
+    const char* words;                // separated by commas
+  };
   const char* name;
-  std::variant<Number, bool Settings::*, std::string Settings::*> target;
+  std::variant<Number, Choice, bool Settings::*, std::string Settings::*> target;
   const char* default_text;
   const char* help;
 
   [[nodiscard]] std::string valid_forms() const;
+  // Returns false, and changes nothing, if `text` has none of the valid forms.
+  bool assign(Settings& settings, std::string_view text) const;
+  // The value, in a form that assign takes.
+  [[nodiscard]] std::string text_of(const Settings& settings) const;
 };
 
 std::span<const Setting> setting_table();
-
-// Returns the text of a variable, given its full name, or null where it is not set.
-using VariableLookup = std::function<const char*(const char*)>;
-Result<Settings> read_settings(const VariableLookup& lookup);
 
 }  // namespace ibnem

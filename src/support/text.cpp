@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <system_error>
 
 namespace ibnem {
@@ -21,6 +22,25 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return pieces;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string text;
+  for (const std::string& part : parts) text += concat(text.empty() ? "" : separator, part);
+  return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  // Not tolower, which follows the application's locale.
+  for (char& c : lowered) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lowered;
+}
+
+std::string format_hex(std::uint64_t number) {
+  std::array<char, 17> digits{};
+  std::to_chars(digits.begin(), digits.end(), number, 16);
+  return concat("0x", digits.data());
 }
 
 std::string format_bytes(std::uint64_t bytes) {

@@ -25,6 +25,10 @@ std::string concat(const auto&... parts) {
 std::string_view trim(std::string_view text);
 // The trimmed, non-empty pieces between separators.
 std::vector<std::string_view> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::string lower_case(std::string_view text);
+// "0x8001".
+std::string format_hex(std::uint64_t number);
 // "64 KiB", in the largest unit that divides the size.
 std::string format_bytes(std::uint64_t bytes);
 std::string describe_errno(int code);

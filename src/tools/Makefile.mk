@@ -1,3 +1,19 @@
+bin_PROGRAMS += ibnem-info
+ibnem_info_SOURCES = \
+	src/tools/ibnem_info.cpp \
+	src/tools/info/check.cpp \
+	src/tools/info/check.h \
+	src/tools/info/job.cpp \
+	src/tools/info/job.h \
+	src/tools/info/json.cpp \
+	src/tools/info/loopback.cpp \
+	src/tools/info/node.cpp \
+	src/tools/info/node.h \
+	src/tools/info/text.cpp
+ibnem_info_CPPFLAGS = $(AM_CPPFLAGS) $(JSON_CFLAGS)
+ibnem_info_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS)
+ibnem_info_LDADD = libibnem-core.la
+
 # ibnem-graft, and the netmod's source as its data: the glue is compiled inside MPICH, not here.
 netmoddir = $(pkgdatadir)/netmod
 

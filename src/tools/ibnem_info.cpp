@@ -1,34 +1,21 @@
-// ibnem-info: what ibnem would do on this node.
+// ibnem-info: what ibnem would do on this node, whether it can, and how a job went.
 #include <CLI/CLI.hpp>
-#include <cstdlib>
 #include <iostream>
 
+#include "support/aliases.h"
+#include "support/build.h"
 #include "support/counters.h"
-#include "support/settings.h"
-#include "verbs/selection.h"
+#include "tools/info/check.h"
+#include "tools/info/job.h"
 
 namespace {
 
-int fail(const ibnem::Error& error) {
-  std::cerr << "ibnem-info: this node " << error.message << '\n';
-  return 1;
-}
+namespace info = ibnem::info;
 
-int show_ports() {
-  auto settings = ibnem::read_settings(std::getenv);
-  if (!settings) return fail(settings.error());
-  auto selection = ibnem::verbs::select_ports(*settings);
-  if (!selection) return fail(selection.error());
-  for (const ibnem::verbs::Port& port : selection->ports) {
-    std::cout << "port " << port.name << ": " << describe(port) << '\n';
-  }
-  for (const std::string& other : selection->passed_over) {
-    std::cout << "passed over " << other << '\n';
-  }
-  return 0;
-}
+constexpr int kUnfit = 1;
+constexpr int kMisused = 2;
 
-// These two print Markdown, which docs/settings.md repeats.
+// These three print Markdown, which the manual repeats.
 void show_settings() {
   std::cout << "| Setting | Default | Values | Meaning |\n|---|---|---|---|\n";
   for (const ibnem::Setting& setting : ibnem::setting_table()) {
@@ -44,19 +31,74 @@ void show_counters() {
   }
 }
 
+void show_aliases() {
+  std::cout << "| Variable | Sets | Values, if not the setting's |\n|---|---|---|\n";
+  for (const ibnem::Alias& alias : ibnem::alias_table()) {
+    std::cout << "| `" << alias.name << "` | `" << alias.setting << "` | "
+              << (alias.forms != nullptr ? alias.forms : "") << " |\n";
+  }
+}
+
+void print(const auto& report, bool json) {
+  json ? info::print_json(report) : info::print_text(report);
+}
+
+int show_job(const std::string& folder, bool json) {
+  auto job = info::read_job(folder);
+  if (!job) {
+    std::cerr << "ibnem-info: " << job.error().message << '\n';
+    return kUnfit;
+  }
+  print(info::summarize(*job), json);
+  return 0;
+}
+
+int show_node(bool check, bool json) {
+  const info::Node node = info::Node::survey();
+  if (!check) {
+    print(node, json);
+    return node.errors().empty() ? 0 : kUnfit;
+  }
+  const std::vector<info::Finding> findings = info::check(node);
+  print(findings, json);
+  return info::healthy(findings) ? 0 : kUnfit;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
-  CLI::App app{"Lists the ports that ibnem would use here. Exits with 1 if there are none."};
-  bool settings = false;
-  bool counters = false;
-  app.add_flag("--settings", settings, "List the settings instead");
-  app.add_flag("--counters", counters, "List the counters instead");
-  CLI11_PARSE(app, argc, argv);
-  if (settings) show_settings();
-  if (counters) show_counters();
-  return settings || counters ? 0 : show_ports();
+  CLI::App app(
+      "Shows the ports that ibnem would use on this node and why, the adapters, and the settings.\n"
+      "Exits with 1 if a job could not start here.",
+      "ibnem-info");
+  app.set_version_flag("--version", std::string("ibnem ") + ibnem::version());
+  const auto flag = [&app](const char* name, const char* help) {
+    return app.add_flag(name)->description(help);
+  };
+  auto* json = flag("--json", "Print one JSON object");
+  auto* check = flag("--check", "Try a loopback transfer and the locked-memory limit");
+  std::string folder;
+  auto* stats = app.add_option("--stats", folder, "Sum up a job's counters, and point at trouble")
+                    ->type_name("DIR")
+                    ->excludes(check);
+  const auto table = [&](const char* name, const char* help) {
+    return flag(name, help)->excludes(json, check, stats);
+  };
+  auto* settings = table("--settings", "Print the manual's table of settings");
+  auto* counters = table("--counters", "Print the manual's table of counters");
+  auto* aliases = table("--aliases", "Print the manual's table of MVAPICH2's variables");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kMisused;
+  }
+  if (*settings) show_settings();
+  if (*counters) show_counters();
+  if (*aliases) show_aliases();
+  if (*settings || *counters || *aliases) return 0;
+  return *stats ? show_job(folder, json->count() != 0)
+                : show_node(check->count() != 0, json->count() != 0);
 } catch (const std::exception& failure) {
   std::cerr << "ibnem-info: " << failure.what() << '\n';
-  return 1;
+  return kUnfit;
 }

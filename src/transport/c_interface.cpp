@@ -6,6 +6,7 @@
 
 #include "support/text.h"
 #include "transport/endpoint.h"
+#include "transport/summary.h"
 
 namespace {
 
@@ -61,9 +62,9 @@ ibnem_status create(const ibnem_config& config, ibnem_endpoint*& endpoint, char*
     explain(ibnem::Log(config.rank, ibnem::host_name()), error, message);
     return status;
   };
-  auto settings = ibnem::read_settings(std::getenv);
+  auto settings = ibnem::transport::settle_settings(config.rank);
   if (!settings) return fail(IBNEM_FAILED, settings.error());
-  auto selection = ibnem::verbs::select_ports(*settings);
+  auto selection = ibnem::verbs::select_ports(*settings, config.rank_on_node);
   if (!selection) return fail(IBNEM_NO_ADAPTER, selection.error());
   auto created = Endpoint::create(config, *settings, std::move(*selection));
   if (!created) return fail(IBNEM_FAILED, created.error());

@@ -41,7 +41,9 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
     Log(config.rank, host_name()).say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
   }
   std::vector<Doorbell> bells;
-  while (bells.size() < selection.devices.size()) {
+  std::vector<verbs::Locality> localities;
+  for (const auto& device : selection.devices) {
+    localities.push_back(device->locality());
     auto bell = Doorbell::create();
     if (!bell) return bell.error();
     bells.push_back(std::move(*bell));
@@ -56,7 +58,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
   const std::string cache = self->start_cache(locked_limit);
   if (settings.verbose && config.rank == 0) self->summarize(selection.passed_over, cache);
   for (unsigned adapter = 0; adapter < self->bells_.size(); ++adapter) {
-    auto thread = ServiceThread::start(self->bells_[adapter], self->log_,
+    auto thread = ServiceThread::start(self->bells_[adapter], self->log_, localities[adapter],
                                        [&control = self->control_, adapter](const Wait& woken) {
                                          return control.serve(adapter, woken);
                                        });
@@ -87,7 +89,8 @@ void Endpoint::finalize() {
     if (engine_.poll() == Engine::Found::kNothing) std::this_thread::sleep_for(200us);
   }
   if (settings_.stats_dir.empty()) return;
-  if (auto failure = write_counters(counters(), settings_.stats_dir, site_.rank)) {
+  const LinkFaults faults = control_.with_directory([this](Directory&) { return site_.faults; });
+  if (auto failure = write_counters(counters(), faults, settings_.stats_dir, site_.rank)) {
     log_.say(failure->message);
   }
 }

@@ -10,11 +10,14 @@ bool Wait::fired(int fd) const {
 }
 
 Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const Doorbell& bell, const Log& log,
+                                                            const verbs::Locality& locality,
                                                             Serve serve) {
   auto service = std::make_unique<ServiceThread>(bell);
-  auto thread = start_thread(
-      "ibnem-service",
-      [self = service.get(), &log, serve = std::move(serve)] { self->run(log, serve); });
+  auto thread = start_thread("ibnem-service",
+                             [self = service.get(), &log, locality, serve = std::move(serve)] {
+                               locality.attract_this_thread();
+                               self->run(log, serve);
+                             });
   if (!thread) return thread.error();
   service->thread_ = std::move(*thread);
   return service;

@@ -11,6 +11,7 @@
 #include "support/clock.h"
 #include "support/log.h"
 #include "support/system.h"
+#include "verbs/locality.h"
 
 namespace ibnem::transport {
 
@@ -29,7 +30,7 @@ class ServiceThread {
   using Serve = std::function<Wait(const Wait& woken)>;
 
   static Result<std::unique_ptr<ServiceThread>> start(const Doorbell& bell, const Log& log,
-                                                      Serve serve);
+                                                      const verbs::Locality& locality, Serve serve);
   explicit ServiceThread(const Doorbell& bell) : bell_(bell) {}
   ~ServiceThread();
 

@@ -1,6 +1,9 @@
 #include "verbs/device.h"
 
-#include <filesystem>
+#include <glob.h>
+#include <unistd.h>
+
+#include <cstdlib>
 
 #include "support/system.h"
 #include "support/text.h"
@@ -8,27 +11,41 @@
 namespace ibnem::verbs {
 namespace {
 
-bool has_entries(const char* folder) {
-  std::error_code failure;
-  return !std::filesystem::is_empty(folder, failure) && !failure;
+bool any_file_matches(const std::string& pattern) {
+  glob_t found{};
+  const bool any = glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found) == 0;
+  globfree(&found);
+  return any;
 }
 
-Error explain_absence() {
-  if (!has_entries("/sys/class/infiniband")) {
+}  // namespace
+
+Error explain_absence(const std::string& sys, const std::string& dev) {
+  if (!any_file_matches(sys + "/class/infiniband/*")) {
     return {"the kernel knows no RDMA adapter (/sys/class/infiniband is empty or absent)"};
   }
-  if (!has_entries("/dev/infiniband")) {
+  if (access((dev + "/infiniband").c_str(), R_OK | X_OK) != 0 && errno == EACCES) {
+    return {"no permission to enter /dev/infiniband; give this user access to it"};
+  }
+  if (!any_file_matches(dev + "/infiniband/uverbs*")) {
     return {"/dev/infiniband is missing; load ib_uverbs, or pass the folder into the container"};
   }
   return {"libibverbs has no provider library for the adapter; install ibverbs-providers"};
 }
 
-}  // namespace
+void attract_pages(const Devices& devices, void* start, std::size_t bytes) {
+  for (const auto& device : devices) {
+    if (device) return device->locality().attract_pages(start, bytes);
+  }
+}
 
 Result<std::vector<std::string>> list_devices() {
   int count = 0;
   const DeviceList list(ibv_get_device_list(&count));
-  if (!list || count == 0) return explain_absence();
+  if (!list || count == 0) {
+    const char* sys = std::getenv("SYSFS_PATH");  // as libibverbs does
+    return explain_absence(sys != nullptr ? sys : "/sys", "/dev");
+  }
   std::vector<std::string> names;
   names.reserve(count);
   for (int i = 0; i < count; ++i) names.emplace_back(ibv_get_device_name(list.get()[i]));
@@ -45,6 +62,7 @@ Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
 
   auto device = std::make_shared<Device>();
   device->name_ = name;
+  device->locality_ = Locality(*entry);
   device->context_.reset(ibv_open_device(*entry));
   if (!device->context_) {
     if (errno != EACCES && errno != EPERM) return last_error("ibv_open_device");

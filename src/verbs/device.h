@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "verbs/handles.h"
+#include "verbs/locality.h"
 
 namespace ibnem::verbs {
 
@@ -19,6 +20,7 @@ class Device {
   [[nodiscard]] ibv_context* context() const { return context_.get(); }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+  [[nodiscard]] const Locality& locality() const { return locality_; }
   [[nodiscard]] int queue_pairs() const { return queue_pairs_; }
   [[nodiscard]] int spare_queue_pairs() const { return limits_.max_qp - queue_pairs_; }
 
@@ -29,6 +31,7 @@ class Device {
   Context context_;
   ProtectionDomain domain_;
   ibv_device_attr limits_{};
+  Locality locality_;
   int queue_pairs_ = 0;
 };
 
@@ -37,5 +40,10 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 
 // The names of this node's adapters, or why there are none.
 Result<std::vector<std::string>> list_devices();
+// Why libibverbs lists no adapter, given where /sys and /dev are.
+Error explain_absence(const std::string& sys, const std::string& dev);
+
+// Asks that fresh pages lie near the first of `devices` that is not null.
+void attract_pages(const Devices& devices, void* start, std::size_t bytes);
 
 }  // namespace ibnem::verbs

@@ -12,8 +12,6 @@
 namespace ibnem::verbs {
 namespace {
 
-constexpr std::uint16_t kFullMember = 0x8000;
-
 std::uint16_t gigabits(const ibv_port_attr& attributes) {
   // Both attributes are one-bit masks.
   constexpr std::array kLanes{1, 4, 8, 12, 2};
@@ -55,7 +53,10 @@ Failure choose_pkey(const Device& device, int table_length, std::uint64_t wanted
     if (wanted == kAuto && table.back() > kFullMember) break;  // each query is a file read
   }
   const auto index = choose_pkey_index(table, wanted);
-  if (!index) return Error{"it is not a member of the partition"};
+  if (!index) {
+    return Error{wanted == kAuto ? "it is a member of no partition"
+                                 : concat("it is not a member of partition ", format_hex(wanted))};
+  }
   port.pkey_index = *index;
   return {};
 }
@@ -72,10 +73,12 @@ Failure fill(const Device& device, const Settings& settings, Port& port) {
   address.lid = attributes.lid;
   address.lmc = address.ethernet ? 0 : attributes.lmc;
   address.mtu = std::clamp(attributes.active_mtu, IBV_MTU_256, IBV_MTU_4096);
+  if (settings.mtu != 0) address.mtu = std::min<std::uint64_t>(address.mtu, settings.mtu);
   address.gigabits = gigabits(attributes);
   // Soft-RoCE claims the capability, but Linux migrates on InfiniBand only.
   address.migrates = settings.apm && !address.ethernet &&
                      (device.limits().device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG) != 0;
+  port.manager_lid = attributes.sm_lid;
   port.max_message = attributes.max_msg_sz;
 
   Failure no_gid = choose_gid(device, attributes.gid_tbl_len, settings.gid_index, port);
@@ -88,12 +91,24 @@ Failure fill(const Device& device, const Settings& settings, Port& port) {
   return no_gid ? no_gid : no_pkey;
 }
 
+bool is_ipv4(const std::uint8_t* gid) {
+  constexpr std::array<std::uint8_t, 12> kMappedIpv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
+  return std::equal(kMappedIpv4.begin(), kMappedIpv4.end(), gid);
+}
+
 }  // namespace
 
+bool same_network(const Port& a, const Port& b) {
+  // A GID carries no netmask, so IPv4 is taken to have the usual /24.
+  const auto& gid = a.address.gid;
+  const std::size_t prefix_bytes = is_ipv4(gid.data()) ? 15 : 8;
+  return a.address.ethernet == b.address.ethernet && a.manager_lid == b.manager_lid &&
+         std::equal(gid.begin(), gid.begin() + prefix_bytes, b.address.gid.begin());
+}
+
 int gid_rank(const ibv_gid_entry& entry) {
-  constexpr std::array<std::uint8_t, 12> kMappedIpv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
   const std::uint8_t* gid = entry.gid.raw;
-  const bool ipv4 = std::equal(kMappedIpv4.begin(), kMappedIpv4.end(), gid);
+  const bool ipv4 = is_ipv4(gid);
   const bool link_local =
       ipv4 ? gid[12] == 169 && gid[13] == 254 : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
   return (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 0 : 4) + (link_local ? 2 : 0) + (ipv4 ? 0 : 1);

@@ -12,6 +12,8 @@
 namespace ibnem::verbs {
 
 inline constexpr unsigned kMaxPorts = 8;
+// The bit of a partition key that gives full membership.
+inline constexpr std::uint16_t kFullMember = 0x8000;
 
 // What a peer must know to reach a port.
 struct PortAddress {
@@ -35,6 +37,7 @@ struct Port {
   std::string name;  // "mlx5_0:1"
   PortAddress address;
   std::uint32_t max_message = 0;
+  std::uint16_t manager_lid = 0;
   std::uint16_t pkey_index = 0;
   std::uint8_t number = 0;
   std::uint8_t gid_index = 0;
@@ -44,6 +47,8 @@ struct Port {
 
 Port query_port(const Device& device, std::uint8_t number, const Settings& settings);
 std::string describe(const Port& port);
+// False if the ports may well be on networks that are not joined.
+bool same_network(const Port& a, const Port& b);
 
 // The address vector from `local` to `remote`. Path bits choose among a port's LIDs.
 ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits, const PortAddress& remote,

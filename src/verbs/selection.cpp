@@ -1,10 +1,10 @@
 #include "verbs/selection.h"
 
-#include <hwloc.h>
-
 #include <algorithm>
-#include <thread>
+#include <numeric>
+#include <utility>
 
+#include "support/configuration.h"
 #include "support/text.h"
 
 namespace ibnem::verbs {
@@ -18,12 +18,6 @@ struct Candidate {
 // "mlx5_1" names mlx5_1:1 but not mlx5_10:1.
 bool names_port(std::string_view name, std::string_view port) {
   return name == port || name == port.substr(0, port.rfind(':'));
-}
-
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) text += concat(text.empty() ? "" : separator, part);
-  return text;
 }
 
 Error no_usable_port(std::string_view cause) {
@@ -51,23 +45,70 @@ std::vector<Candidate> survey(const std::vector<std::string>& names, const Setti
   return candidates;
 }
 
+std::vector<std::string> port_names(const std::vector<Candidate>& candidates) {
+  std::vector<std::string> names;
+  names.reserve(candidates.size());
+  for (const Candidate& candidate : candidates) names.push_back(candidate.port.name);
+  return names;
+}
+
+// Why the settings rule the port out, or nothing.
+std::string ruled_out(const Port& port, const DeviceFilter& filter, const Settings& settings) {
+  if (!filter.admits(port.name)) return "DEVICES leaves it out";
+  if (settings.port != kAuto && settings.port != port.number) return "PORT leaves it out";
+  return {};
+}
+
+// Reorders the adapters of `best`, which are all ports of one standing. Two processes pair their
+// ports by position, so on separate networks every process must keep the kernel's order.
+void put_nearest_first(std::span<Candidate> best, unsigned rank_on_node) {
+  std::vector<const Device*> adapters;
+  std::vector<unsigned> distances;
+  for (const Candidate& candidate : best) {
+    if (!adapters.empty() && adapters.back() == candidate.device.get()) continue;
+    if (!same_network(best.front().port, candidate.port)) return;
+    adapters.push_back(candidate.device.get());
+    distances.push_back(candidate.device->locality().distance());
+  }
+  std::vector<Candidate> ordered;
+  for (const unsigned index : order_by_distance(distances, rank_on_node)) {
+    std::copy_if(best.begin(), best.end(), std::back_inserter(ordered),
+                 [&](const Candidate& other) { return other.device.get() == adapters[index]; });
+  }
+  std::move(ordered.begin(), ordered.end(), best.begin());
+}
+
 // Returns why the candidate was left out, or nothing if it was added.
-std::string add(Candidate& candidate, Selection& selection) {
+std::string add(Candidate& candidate, const Settings& settings, Selection& selection) {
+  Devices& devices = selection.devices;
+  std::vector<Port>& ports = selection.ports;
+  const std::size_t index =
+      std::find(devices.begin(), devices.end(), candidate.device) - devices.begin();
+  if (index == std::min<std::uint64_t>(settings.max_adapters, kMaxAdapters)) {
+    return concat("MAX_ADAPTERS is ", index);
+  }
+  const auto siblings = std::count_if(ports.begin(), ports.end(), [index](const Port& port) {
+    return port.address.adapter == index;
+  });
+  if (std::cmp_equal(siblings, settings.max_ports)) return concat("MAX_PORTS is ", siblings);
   // A handshake lists all ports in one datagram, and at the smallest MTU that holds only four.
   const auto tiny = [](const Port& port) {
     return port.address.active && port.address.mtu == IBV_MTU_256;
   };
-  const bool cramped =
-      tiny(candidate.port) || std::any_of(selection.ports.begin(), selection.ports.end(), tiny);
-  if (selection.ports.size() >= (cramped ? 4 : kMaxPorts)) return "enough ports are in use";
-  Devices& devices = selection.devices;
-  const std::size_t index =
-      std::find(devices.begin(), devices.end(), candidate.device) - devices.begin();
-  if (index == kMaxAdapters) return concat("a process uses at most ", kMaxAdapters, " adapters");
+  const bool cramped = tiny(candidate.port) || std::any_of(ports.begin(), ports.end(), tiny);
+  if (ports.size() >= (cramped ? 4 : kMaxPorts)) return "enough ports are in use";
   if (index == devices.size()) devices.push_back(candidate.device);
   candidate.port.address.adapter = index;
-  selection.ports.push_back(candidate.port);
+  ports.push_back(candidate.port);
   return {};
+}
+
+// The sum of the rank's digits in base `count`. Plain rank % count would give one adapter all the
+// ranks of a socket when the launcher deals ranks out to the sockets in turn.
+unsigned turn_of(unsigned rank, unsigned count) {
+  unsigned sum = 0;
+  for (; count > 1 && rank != 0; rank /= count) sum += rank % count;
+  return sum % count;
 }
 
 }  // namespace
@@ -90,60 +131,87 @@ Failure DeviceFilter::check_against(const std::vector<std::string>& ports) const
   for (const std::string& name : names_) {
     if (std::none_of(ports.begin(), ports.end(),
                      [&](const std::string& port) { return names_port(name, port); })) {
-      return Error{concat("cannot use ", kSettingPrefix, "DEVICES: there is no ", name,
-                          ". The ports here are ", join(ports, ", "), ".")};
+      return Error{concat("there is no ", name, ". The ports here are ", join(ports, ", "))};
     }
   }
   return {};
 }
 
-Result<Selection> select_ports(const Settings& settings) {
+std::vector<unsigned> order_by_distance(const std::vector<unsigned>& distances,
+                                        unsigned rank_on_node) {
+  std::vector<unsigned> order(distances.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto nearer = [&](unsigned a, unsigned b) { return distances[a] < distances[b]; };
+  std::stable_sort(order.begin(), order.end(), nearer);
+  for (auto first = order.begin(); first != order.end();) {
+    const auto last = std::upper_bound(first, order.end(), *first, nearer);
+    std::rotate(first, first + turn_of(rank_on_node, last - first), last);
+    first = last;
+  }
+  return order;
+}
+
+Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) {
   auto names = list_devices();
   if (!names) return no_usable_port(names.error().message);
   Selection selection;
   std::vector<Candidate> candidates = survey(*names, settings, selection.passed_over);
   if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "));
-
   const DeviceFilter filter(settings.devices);
-  std::vector<std::string> present;
-  present.reserve(candidates.size());
-  for (const Candidate& candidate : candidates) present.push_back(candidate.port.name);
-  if (auto failure = filter.check_against(present)) return *failure;
+  if (auto failure = filter.check_against(port_names(candidates))) {
+    return Error{concat("cannot use ", kSettingPrefix, "DEVICES: ", failure->message, ".")};
+  }
 
-  const auto preference = [&](const Candidate& candidate) {
+  const auto standing = [&](const Candidate& candidate) {
     const Port& port = candidate.port;
-    return std::tuple(!filter.admits(port.name), !port.address.active, port.address.ethernet);
+    return std::tuple(!ruled_out(port, filter, settings).empty(), !port.address.active,
+                      port.address.ethernet);
   };
-  std::stable_sort(candidates.begin(), candidates.end(),
-                   [&](const auto& a, const auto& b) { return preference(a) < preference(b); });
-  for (Candidate& candidate : candidates) {
+  const auto better = [&](const auto& a, const auto& b) { return standing(a) < standing(b); };
+  std::stable_sort(candidates.begin(), candidates.end(), better);
+  if (settings.nearest_first) {
+    const auto end = std::upper_bound(candidates.begin(), candidates.end(), candidates[0], better);
+    put_nearest_first({candidates.begin(), end}, rank_on_node);
+  }
+
+  const auto consider = [&](Candidate& candidate) -> std::string {
     const Port& port = candidate.port;
-    std::string why;
-    if (!filter.admits(port.name)) {
-      why = "DEVICES leaves it out";
-    } else if (selection.ports.empty() && !port.address.active) {
-      why = port.trouble;
-    } else if (!selection.ports.empty() && !filter.lists_choice() &&
+    if (std::string why = ruled_out(port, filter, settings); !why.empty()) return why;
+    if (selection.ports.empty()) {
+      if (!port.address.active) return port.trouble;
+    } else if (!filter.lists_choice() &&
                port.address.ethernet != selection.ports.front().address.ethernet) {
-      why = port.address.active ? "InfiniBand is preferred to Ethernet" : port.trouble;
-    } else {
-      why = add(candidate, selection);
+      return port.address.active ? "InfiniBand is preferred to Ethernet" : port.trouble;
     }
-    if (!why.empty()) selection.passed_over.push_back(concat(port.name, ": ", why));
+    return add(candidate, settings, selection);
+  };
+  for (Candidate& candidate : candidates) {
+    const std::string why = consider(candidate);
+    if (!why.empty()) selection.passed_over.push_back(concat(candidate.port.name, ": ", why));
   }
   if (selection.ports.empty()) return no_usable_port(join(selection.passed_over, "; "));
   return selection;
 }
 
-unsigned count_processors() {
-  hwloc_topology_t raw = nullptr;
-  if (hwloc_topology_init(&raw) != 0) return std::thread::hardware_concurrency();
-  const std::unique_ptr<hwloc_topology, Destroyer<hwloc_topology_destroy>> topology(raw);
-  if (hwloc_topology_set_all_types_filter(raw, HWLOC_TYPE_FILTER_KEEP_NONE) != 0 ||
-      hwloc_topology_load(raw) != 0) {
-    return std::thread::hardware_concurrency();
+void reject_absent_aliases(Configuration& configuration) {
+  const Settings& settings = configuration.settings();
+  if (settings.devices.empty() && settings.port == kAuto) return;
+  auto names = list_devices();
+  if (!names) return;
+  std::vector<std::string> unopened;
+  const std::vector<Candidate> candidates = survey(*names, settings, unopened);
+  if (candidates.empty()) return;
+  if (auto failure = DeviceFilter(settings.devices).check_against(port_names(candidates))) {
+    configuration.reject_alias("DEVICES", failure->message);
   }
-  return hwloc_get_nbobjs_by_type(raw, HWLOC_OBJ_PU);
+  const DeviceFilter filter(settings.devices);
+  const auto wanted = [&](const Candidate& one) {
+    return ruled_out(one.port, filter, settings).empty();
+  };
+  if (std::none_of(candidates.begin(), candidates.end(), wanted)) {
+    configuration.reject_alias("PORT", concat("no adapter in use has it. The ports here are ",
+                                              join(port_names(candidates), ", ")));
+  }
 }
 
 }  // namespace ibnem::verbs

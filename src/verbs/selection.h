@@ -7,6 +7,10 @@
 
 #include "verbs/port.h"
 
+namespace ibnem {
+class Configuration;
+}
+
 namespace ibnem::verbs {
 
 // The DEVICES setting.
@@ -31,9 +35,15 @@ struct Selection {
   std::vector<std::string> passed_over;  // "mlx5_1:1: why"
 };
 
-Result<Selection> select_ports(const Settings& settings);
+// `rank_on_node` spreads a node's processes over adapters that are equally near.
+Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node);
 
-// The processors that this job may use on this node, whatever the caller is bound to.
-unsigned count_processors();
+// MVAPICH2 job scripts travel between clusters, so where one names an adapter or a port that is
+// not here, that variable is ignored with a warning.
+void reject_absent_aliases(Configuration& configuration);
+
+// The indexes of `distances`, the nearest first. Those that are equally near take turns by rank.
+std::vector<unsigned> order_by_distance(const std::vector<unsigned>& distances,
+                                        unsigned rank_on_node);
 
 }  // namespace ibnem::verbs

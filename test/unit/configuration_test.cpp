@@ -1,21 +1,53 @@
 // Settings, the choice of ports, the memory plan and the log.
-#include <gtest/gtest.h>
+#include "support/configuration.h"
 
-#include <map>
+#include <gmock/gmock.h>
 
+#include <filesystem>
+
+#include "support/aliases.h"
 #include "support/log.h"
-#include "support/settings.h"
+#include "support/text.h"
 #include "transport/adapter.h"
 #include "verbs/selection.h"
 
 namespace ibnem {
 namespace {
 
-Result<Settings> read(const std::map<std::string, const char*>& values) {
-  return read_settings([&](const char* variable) {
-    const auto found = values.find(variable + kSettingPrefix.size());
-    return found == values.end() ? nullptr : found->second;
-  });
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+Configuration from(const std::vector<Assignment>& environment) {
+  return Configuration(environment);
+}
+
+// An environment of our own settings, named without their prefix.
+Configuration own(std::vector<Assignment> variables) {
+  for (Assignment& variable : variables) variable.name = concat(kSettingPrefix, variable.name);
+  return Configuration(variables);
+}
+
+Configuration with_file(std::string text, const std::vector<Assignment>& environment = {}) {
+  return Configuration(environment, parse_site_file("site", std::move(text)));
+}
+
+// All that is said, with "error: " before what stops a job.
+std::string remarks(const Configuration& configuration) {
+  std::vector<std::string> lines = configuration.warnings();
+  for (const std::string& error : configuration.errors()) lines.push_back("error: " + error);
+  return join(lines, "\n");
+}
+
+// "NAME=VALUE" for each setting that is not at its default.
+std::string changes(const Configuration& configuration) {
+  std::vector<std::string> changed;
+  const Settings defaults = default_settings();
+  for (const Setting& setting : setting_table()) {
+    const std::string value = setting.text_of(configuration.settings());
+    if (value != setting.text_of(defaults)) changed.push_back(concat(setting.name, "=", value));
+  }
+  return join(changed, " ");
 }
 
 template <typename T>
@@ -23,29 +55,152 @@ bool fails_with(const Result<T>& result, const char* words) {
   return !result && result.error().message.find(words) != std::string::npos;
 }
 
+TEST(Settings, EveryDefaultIsValidAndReadsBack) {
+  for (const Setting& setting : setting_table()) {
+    Settings first{};
+    Settings second{};
+    ASSERT_TRUE(setting.assign(first, setting.default_text)) << setting.name;
+    ASSERT_TRUE(setting.assign(second, setting.text_of(first))) << setting.name;
+    EXPECT_EQ(setting.text_of(first), setting.text_of(second));
+  }
+}
+
 TEST(Settings, TakeTheUsualSpellings) {
   for (const char* text : {"65536", "64K", "64k", "64 KiB", " 64KB\r", "0x10000"}) {
-    EXPECT_EQ(read({{"VBUF_SIZE", text}})->vbuf_size, 65536U) << text;
+    EXPECT_EQ(own({{"VBUF_SIZE", text}}).settings().vbuf_size, 65536U) << text;
   }
-  for (const char* text : {"on", "YES", "True", "1"})
-    EXPECT_TRUE(read({{"VERBOSE", text}})->verbose);
-  EXPECT_FALSE(read({{"APM", "Off"}})->apm);
-  EXPECT_EQ(read({{"CREDITS", ""}})->credits, read({})->credits);
+  for (const char* text : {"on", "YES", "True", "1"}) {
+    EXPECT_EQ(changes(own({{"VERBOSE", text}})), "VERBOSE=on") << text;
+  }
+  EXPECT_EQ(changes(own({{"APM", "Off"}, {"PKEY", "0x8001"}, {"CREDITS", ""}})),
+            "PKEY=0x8001 APM=off");
+  EXPECT_EQ(own({{"MTU", "2048"}}).settings().mtu, IBV_MTU_2048);
 }
 
 TEST(Settings, ABadValueNamesItsVariableAndTheValidForms) {
   for (const char* text :
        {"0", "-1", "4097", "2K", "1.5", "many", "auto", "99999999999999999999"}) {
-    EXPECT_TRUE(fails_with(read({{"CREDITS", text}}), "MPIR_CVAR_NEMESIS_IB_CREDITS=")) << text;
+    EXPECT_EQ(remarks(own({{"CREDITS", text}})),
+              concat("error: cannot use MPIR_CVAR_NEMESIS_IB_CREDITS=", text,
+                     ": it must be a whole number from 1 to 4096."));
   }
-  EXPECT_TRUE(fails_with(read({{"PINNED_MAX", "17179869185G"}}), "a size from 16 KiB"));
-  EXPECT_TRUE(fails_with(read({{"APM", "maybe"}}), "on or off"));
+  EXPECT_THAT(remarks(own({{"PINNED_MAX", "17179869185G"}})), HasSubstr("a size from 16 KiB"));
+  EXPECT_THAT(remarks(own({{"APM", "maybe"}})), HasSubstr("on or off"));
+  EXPECT_THAT(remarks(own({{"ACK_TIMEOUT", "180"}})), HasSubstr("from 1 to 31"));
+  EXPECT_THAT(remarks(own({{"MTU", "1500"}})), HasSubstr("auto, 256, 512, 1024, 2048 or 4096"));
+}
+
+TEST(Settings, AMisspeltNameIsIgnoredAndTheNearestGiven) {
+  for (const auto& [name, nearest] : std::vector<std::pair<const char*, const char*>>{
+           {"MPIR_CVAR_NEMESIS_IB_CREDIT", "CREDITS"},
+           {"MPIR_CVAR_NEMESIS_IB_SQR_SIZE", "SRQ_SIZE"},
+           {"MPIR_CVAR_NEMESIS_IB_EAGER", "EAGER_THRESHOLD"},
+           {"MPIR_CVAR_NEMESIS_IB_credits", "CREDITS"},
+           {"MPIR_CVAR_NEMISIS_IB_CREDITS", "CREDITS"},
+           {"MPICH_IB_DEVICES", "DEVICES"}}) {
+    const Configuration configuration = from({{name, "8"}});
+    EXPECT_EQ(remarks(configuration),
+              concat("ignores ", name, "=8: ibnem has no such setting. The nearest is ",
+                     kSettingPrefix, nearest, "."));
+    EXPECT_EQ(changes(configuration), "");
+  }
+  EXPECT_EQ(remarks(from({{"CREDITS", "x"}, {"NCCL_IB_HCA", "x"}})), "");
 }
 
 TEST(Settings, TheSrqLimitFollowsItsSizeUnlessGiven) {
-  EXPECT_EQ(read({{"SRQ_SIZE", "16"}})->srq_limit, 4U);
-  EXPECT_EQ(read({{"SRQ_MAX_SIZE", "8"}})->srq_size, 8U);
-  EXPECT_TRUE(fails_with(read({{"SRQ_SIZE", "16"}, {"SRQ_LIMIT", "16"}}), "below SRQ_SIZE"));
+  EXPECT_EQ(own({{"SRQ_SIZE", "16"}}).settings().srq_limit, 4U);
+  EXPECT_EQ(own({{"SRQ_MAX_SIZE", "8"}}).settings().srq_size, 8U);
+  EXPECT_THAT(own({{"SRQ_SIZE", "16"}, {"SRQ_LIMIT", "16"}}).errors(),
+              ElementsAre(HasSubstr("below SRQ_SIZE")));
+}
+
+TEST(SiteFile, ReadsTheSameHoweverItWasSaved) {
+  for (const char* text : {
+           "CREDITS=8\nDEVICES=a,b",
+           "\ufeffCREDITS=8\r\nDEVICES=a,b\r\n",
+           "CREDITS=8\rDEVICES=a,b\r",
+           "# site\n\n; more\n  CREDITS = 8 # few\n\tDEVICES\t=\ta,b\t; two\n",
+           "export MPIR_CVAR_NEMESIS_IB_CREDITS=\"8\"\nexport\tdevices='a,b' # two\n",
+           "CREDITS\u00a0=\u00a0\u201c8\u201d\nMV2_IBA_HCA=a:b\n",
+           "CREDITS=9\nDEVICES=a,b\nCREDITS=8\n",
+       }) {
+    EXPECT_EQ(changes(with_file(text)), "DEVICES=a,b CREDITS=8") << text;
+    EXPECT_EQ(remarks(with_file(text)), "") << text;
+  }
+  std::string utf16 = "\xff\xfe";
+  for (const char letter : std::string_view("CREDITS=8\r\n")) utf16 += {letter, '\0'};
+  EXPECT_EQ(changes(with_file(utf16)), "CREDITS=8");
+  EXPECT_EQ(changes(with_file("STATS_DIR='/a #1/$b'")), "STATS_DIR=/a #1/$b");
+  EXPECT_EQ(changes(with_file("STATS_DIR=/a#1\nDEVICES= # none")), "STATS_DIR=/a#1");
+}
+
+TEST(SiteFile, ALineThatCannotBeReadIsNamed) {
+  for (const char* line : {"CREDITS 8", "[ib]", "=8", "CREDITS=\"8", "CREDITS=\"8\" 9",
+                           "STATS_DIR=$HOME", "CREDIT=8", "SITE_FILE=other"}) {
+    const Configuration configuration = with_file(concat("APM=off\r\n", line));
+    EXPECT_THAT(configuration.warnings(), ElementsAre(HasSubstr("site:2"))) << line;
+    EXPECT_EQ(changes(configuration), "APM=off") << line;
+  }
+  EXPECT_THAT(with_file("\nCREDITS=lots").errors(), ElementsAre(HasSubstr("=lots (site:2)")));
+  EXPECT_TRUE(fails_with(read_site_file("/"), "Is a directory"));
+  EXPECT_TRUE(fails_with(read_site_file("/dev/zero"), "longer than 1 MiB"));
+}
+
+TEST(SiteFile, TheEnvironmentOverridesItAndOurNamesOverrideAliases) {
+  const Assignment ours{"MPIR_CVAR_NEMESIS_IB_SERVICE_LEVEL", "4"};
+  const Assignment theirs{"MV2_DEFAULT_SERVICE_LEVEL", "3"};
+  const char* file = "SERVICE_LEVEL=2\nMV2_DEFAULT_SERVICE_LEVEL=1";
+  EXPECT_EQ(changes(with_file(file, {theirs, ours})), "SERVICE_LEVEL=4");
+  EXPECT_EQ(changes(with_file(file, {theirs})), "SERVICE_LEVEL=3");
+  EXPECT_EQ(changes(with_file(file)), "SERVICE_LEVEL=2");
+  EXPECT_EQ(changes(with_file(file, {{ours.name, ""}})), "");
+  const Configuration rescued = with_file("SERVICE_LEVEL=high", {ours});
+  EXPECT_THAT(rescued.errors(), IsEmpty());
+  EXPECT_THAT(rescued.warnings(), ElementsAre(HasSubstr("site:1")));
+}
+
+TEST(Aliases, EachReachesItsSetting) {
+  const std::vector<std::array<const char*, 3>> cases{
+      {"MV2_IBA_HCA", "mlx5_0:mlx5_1", "DEVICES=mlx5_0,mlx5_1"},
+      {"MV2_NUM_HCAS", "2", "MAX_ADAPTERS=2"},
+      {"MV2_NUM_PORTS", "1", "MAX_PORTS=1"},
+      {"MV2_NUM_QP_PER_PORT", "2", "QPS_PER_PORT=2"},
+      {"MV2_DEFAULT_PORT", "2", "PORT=2"},
+      {"MV2_DEFAULT_GID_INDEX", "3", "GID_INDEX=3"},
+      {"MV2_DEFAULT_PKEY", "0x8002", "PKEY=0x8002"},
+      {"MV2_DEFAULT_MTU", "IBV_MTU_2048", "MTU=2048"},
+      {"MV2_DEFAULT_SERVICE_LEVEL", "5", "SERVICE_LEVEL=5"},
+      {"MV2_DEFAULT_TIME_OUT", "20", "ACK_TIMEOUT=20"},
+      {"MV2_DEFAULT_RETRY_COUNT", "7", "RETRY_COUNT=7"},
+      {"MV2_SRQ_SIZE", "256", "SRQ_SIZE=256 SRQ_LIMIT=64"},
+      {"MV2_SRQ_LIMIT", "30", "SRQ_LIMIT=30"},
+      {"MV2_SRQ_MAX_SIZE", "32767", "SRQ_MAX_SIZE=32767"},
+      {"MV2_VBUF_TOTAL_SIZE", "12K", "VBUF_SIZE=12 KiB"},
+      {"MV2_IBA_EAGER_THRESHOLD", "131072", "EAGER_THRESHOLD=128 KiB"},
+      {"MV2_USE_APM", "0", "APM=off"},
+      {"MV2_USE_BLOCKING", "0", "IDLE_SLEEP=off"},
+      {"MV2_SHOW_ENV_INFO", "2", "VERBOSE=on"},
+      {"MPIR_CVAR_DEBUG_SUMMARY", "1", "VERBOSE=on"},
+  };
+  ASSERT_EQ(cases.size(), alias_table().size());
+  for (const auto& [name, value, effect] : cases) {
+    EXPECT_EQ(changes(from({{name, value}})), effect);
+    if (std::string_view(name) == "MV2_IBA_HCA") continue;  // any text may name an adapter
+    const Configuration illegal = from({{name, "-7x"}});
+    EXPECT_THAT(remarks(illegal), testing::StartsWith(concat("ignores ", name, "=-7x: it must")));
+    EXPECT_EQ(changes(illegal), "");
+  }
+}
+
+TEST(Aliases, OneThatContradictsAnotherSettingGivesWay) {
+  const Configuration high_limit = from({{"MV2_SRQ_SIZE", "16"}, {"MV2_SRQ_LIMIT", "30"}});
+  EXPECT_EQ(changes(high_limit), "SRQ_SIZE=16 SRQ_LIMIT=4");
+  EXPECT_THAT(remarks(high_limit), testing::StartsWith("ignores MV2_SRQ_LIMIT=30"));
+  const Configuration small =
+      from({{"MV2_SRQ_MAX_SIZE", "16"}, {"MPIR_CVAR_NEMESIS_IB_SRQ_LIMIT", "30"}});
+  EXPECT_EQ(changes(small), "SRQ_LIMIT=30");
+  EXPECT_THAT(small.errors(), IsEmpty());
+  EXPECT_THAT(from({{"MV2_ENABLE_AFFINITY", "0"}}).unused(), ElementsAre("MV2_ENABLE_AFFINITY"));
 }
 
 TEST(DeviceFilter, MatchesWholeNames) {
@@ -78,18 +233,63 @@ TEST(Port, ChoosesThePartitionKeyByValue) {
   EXPECT_FALSE(verbs::choose_pkey_index(table, 0x8003));
 }
 
+TEST(Port, TellsNetworksApart) {
+  const auto port = [](std::array<std::uint8_t, 16> gid, std::uint16_t manager) {
+    return verbs::Port{.address = {.gid = gid}, .manager_lid = manager};
+  };
+  const auto ipv4 = [&](std::uint8_t subnet, std::uint8_t host) {
+    return port({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, subnet, host}, 0);
+  };
+  EXPECT_TRUE(same_network(ipv4(1, 1), ipv4(1, 2)));
+  EXPECT_FALSE(same_network(ipv4(1, 1), ipv4(2, 1)));
+  EXPECT_TRUE(same_network(port({0xfe, 0x80, 0, 0, 0, 0, 0, 0, 7}, 1), port({0xfe, 0x80}, 1)));
+  EXPECT_FALSE(same_network(port({0xfe, 0x80, 0, 0, 0, 0, 0, 1}, 1), port({0xfe, 0x80}, 1)));
+  EXPECT_FALSE(same_network(port({0xfe, 0x80}, 2), port({0xfe, 0x80}, 1)));
+}
+
+TEST(Selection, PutsTheNearestFirstAndTakesTurnsAmongEquals) {
+  EXPECT_THAT(verbs::order_by_distance({64, 16, 64, 16}, 0), ElementsAre(1, 3, 0, 2));
+  EXPECT_THAT(verbs::order_by_distance({64, 16, 64, 16}, 1), ElementsAre(3, 1, 2, 0));
+  EXPECT_THAT(verbs::order_by_distance({64, 32, 16}, 5), ElementsAre(2, 1, 0));
+}
+
+TEST(Selection, SpreadsTheRanksOfASocketHoweverTheLauncherDealsThem) {
+  for (const unsigned adapters : {2, 4}) {
+    for (const unsigned stride : {1, 2, 4}) {
+      std::vector<unsigned> users(adapters);
+      for (unsigned rank = 0; rank < 16 * stride; rank += stride) {
+        ++users[verbs::order_by_distance(std::vector<unsigned>(adapters), rank).front()];
+      }
+      EXPECT_THAT(users, testing::Each(16 / adapters)) << "stride " << stride;
+    }
+  }
+}
+
+TEST(Device, EachCauseOfAnEmptyListHasItsOwnMessage) {
+  std::string root = testing::TempDir() + "ibnem-XXXXXX";
+  ASSERT_NE(mkdtemp(root.data()), nullptr);
+  const auto cause = [&] { return verbs::explain_absence(root + "/sys", root + "/dev").message; };
+  EXPECT_THAT(cause(), HasSubstr("the kernel knows no RDMA adapter"));
+  std::filesystem::create_directories(root + "/sys/class/infiniband/mlx5_0");
+  EXPECT_THAT(cause(), HasSubstr("/dev/infiniband is missing"));
+  std::filesystem::create_directories(root + "/dev/infiniband/uverbs0");
+  EXPECT_THAT(cause(), HasSubstr("install ibverbs-providers"));
+  std::filesystem::remove_all(root);
+}
+
 TEST(MemoryPlan, StaysUnderItsCapOrSaysWhatItNeeds) {
   using transport::MemoryPlan;
   for (const std::uint64_t limit : {std::uint64_t{2} << 20, std::uint64_t{8} << 20, UINT64_MAX}) {
-    auto plan = MemoryPlan::make(*read({}), limit, 2, 80 << 10);
+    auto plan = MemoryPlan::make(default_settings(), limit, 2, 80 << 10);
     ASSERT_TRUE(plan);
     EXPECT_LE(plan->contact_bytes + plan->send.max_regions * plan->send.region_bytes() +
                   2 * plan->receive.max_regions * plan->receive.region_bytes(),
               std::min<std::uint64_t>(limit, 16 << 20));
   }
-  EXPECT_TRUE(fails_with(MemoryPlan::make(*read({}), 64 << 10, 1, 80 << 10), "ulimit -l"));
-  EXPECT_TRUE(fails_with(MemoryPlan::make(*read({{"PINNED_MAX", "64K"}}), UINT64_MAX, 1, 80 << 10),
-                         "PINNED_MAX to 128 KiB"));
+  EXPECT_TRUE(fails_with(MemoryPlan::make(default_settings(), 64 << 10, 1, 80 << 10), "ulimit -l"));
+  EXPECT_TRUE(
+      fails_with(MemoryPlan::make(own({{"PINNED_MAX", "64K"}}).settings(), UINT64_MAX, 1, 80 << 10),
+                 "PINNED_MAX to 128 KiB"));
 }
 
 TEST(Log, WithholdsLinesPastABurstAndCountsThem) {

@@ -1,0 +1,83 @@
+#include "tools/info/check.h"
+
+#include <algorithm>
+
+#include "connection/contact_port.h"
+#include "support/text.h"
+#include "transport/adapter.h"
+
+namespace ibnem::info {
+namespace {
+
+// Below this, messages of ordinary size cannot be registered.
+constexpr std::uint64_t kAmpleLockedMemory = 1 << 30;
+
+Finding check_locked_memory(const Node& node) {
+  const char* const subject = "locked memory";
+  const verbs::Selection& selection = node.selection;
+  auto plan = transport::MemoryPlan::make(
+      node.configuration.settings(), node.locked_limit, selection.devices.size(),
+      selection.ports.size() * connection::ContactPort::pinned_bytes());
+  if (!plan) return {Finding::kFailed, subject, concat("a rank ", plan.error().message)};
+  // The adapter has the last word: its own limits and a cgroup's are not in the rlimit.
+  if (const auto pages = memory::PinnedPages::create(plan->cap, selection.devices); !pages) {
+    return {Finding::kFailed, subject, concat("a rank ", pages.error().message)};
+  }
+  const std::string facts = concat("the limit is ", describe_locked_limit(node.locked_limit),
+                                   ", and ", format_bytes(plan->cap), " of buffers were pinned");
+  if (node.locked_limit >= kAmpleLockedMemory) return {Finding::kOk, subject, facts};
+  return {Finding::kWarning, subject,
+          concat(facts,
+                 ". Large messages will be copied, which is slower. Raise the limit with "
+                 "\"ulimit -l unlimited\", or LimitMEMLOCK=infinity for the batch daemon.")};
+}
+
+Finding check_port(const Node& node, const verbs::Port& port) {
+  const Settings& settings = node.configuration.settings();
+  const std::string subject = concat("port ", port.name);
+  if (!port.address.active) {
+    // Many second ports have no cable. One that was asked for should work.
+    return {
+        verbs::DeviceFilter(settings.devices).lists_choice() ? Finding::kFailed : Finding::kWarning,
+        subject, concat(port.trouble, ". Mend that, or leave the port out with DEVICES.")};
+  }
+  if (auto failure = try_loopback(node.selection.devices[port.address.adapter], port, settings)) {
+    return {Finding::kFailed, subject,
+            concat("a loopback transfer failed: ", failure->message,
+                   ". Check the port's GID and partition key, and the kernel's log.")};
+  }
+  return {Finding::kOk, subject, "a send and an RDMA read arrived intact in loopback"};
+}
+
+}  // namespace
+
+std::vector<Finding> check(const Node& node) {
+  std::vector<Finding> findings;
+  const auto note = [&findings](Finding::Verdict verdict, const char* subject,
+                                const std::string& deed) {
+    findings.push_back({verdict, subject, concat("this node ", deed)});
+  };
+  for (const auto& error : node.configuration.errors()) note(Finding::kFailed, "settings", error);
+  for (const auto& text : node.configuration.warnings()) note(Finding::kWarning, "settings", text);
+  if (findings.empty()) findings.push_back({Finding::kOk, "settings", "all are valid"});
+  if (node.failure) {
+    note(Finding::kFailed, "ports", node.failure->message);
+    return findings;
+  }
+  findings.push_back(check_locked_memory(node));
+  for (const verbs::Port& port : node.selection.ports) findings.push_back(check_port(node, port));
+  const bool as_asked = node.cache == "on" || node.configuration.settings().regcache_size == 0;
+  findings.push_back({as_asked ? Finding::kOk : Finding::kWarning, "registration cache",
+                      as_asked ? node.cache
+                               : concat(node.cache,
+                                        ". Large messages will be slower; allow the "
+                                        "userfaultfd system call.")});
+  return findings;
+}
+
+bool healthy(const std::vector<Finding>& findings) {
+  return std::none_of(findings.begin(), findings.end(),
+                      [](const Finding& finding) { return finding.verdict == Finding::kFailed; });
+}
+
+}  // namespace ibnem::info
