@@ -19,11 +19,12 @@ define_stack() {
     STACK_SETTINGS[$name]=${*:4}
 }
 
-# On real adapters UCX is free to choose its accelerated transports.
+# On real adapters UCX is free to choose its accelerated transports. As it finalizes it now and then
+# sends to a peer that has left, and by default would wait 9 s for the retries to end.
 define_rival() {
-    local transports=rc_verbs,ud_verbs,self
-    [[ -z ${HOST_FILE-} ]] || transports=ib,self
-    define_stack "$@" MPIR_CVAR_CH4_NETMOD=ucx "UCX_TLS=${UCX_TLS:-$transports}"
+    local settings=("UCX_TLS=rc_verbs,ud_verbs,self" UCX_RC_TIMEOUT=67ms)
+    [[ -z ${HOST_FILE-} ]] || settings=("UCX_TLS=${UCX_TLS:-ib,self}")
+    define_stack "$@" MPIR_CVAR_CH4_NETMOD=ucx "${settings[@]}"
 }
 
 define_own_stack() {
@@ -98,4 +99,12 @@ build_race_program() {
     "$IBNEM_PREFIX/bin/mpicc" -O2 -g -pthread -Wl,--enable-new-dtags,--as-needed \
         -o "$RACE_PROGRAMS/$1" "$ROOT_DIR/maint/racing/$1.c" ||
         die "cannot build maint/racing/$1.c. It needs build/install, and valgrind's headers."
+}
+
+# describe_stack NAME: the library's own word on its version and device, and its settings.
+describe_stack() {
+    local mpiexec=${STACK_MPIEXEC[$1]}
+    "${mpiexec%/*}/mpichversion" 2>/dev/null |
+        awk '/Version:/ { printf "%s %s ", $1, $NF } /Device:/ { printf "%s, ", $3 }' || :
+    echo "with ${STACK_SETTINGS[$1]}"
 }

@@ -3,7 +3,7 @@
 
 maint=$ROOT_DIR/maint
 
-for script in quickstart check softroce bench; do
+for script in quickstart check softroce bench race instructions; do
     check "$script explains itself" says "usage: maint/$script" "$maint/$script" --help
     check "$script refuses an unknown option" refuses "--nonsense" "$maint/$script" --nonsense
 done

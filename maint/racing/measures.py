@@ -1,0 +1,80 @@
+"""What the measures of maint/race mean, and the samples of one race."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import median
+from typing import Iterable, Optional
+
+from estimates import Estimate, ratio
+
+OURS = "ibnem"
+LIMIT = "verbs"
+NOT_RIVALS = (OURS, "tcp", LIMIT)
+KIB = 1 << 10
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    unit: str
+    more_is_better: bool = False
+
+
+MEASURES = {
+    "latency": Measure("`osu_latency`", "µs"),
+    "bw": Measure("`osu_bw`", "MB/s", True),
+    "bibw": Measure("`osu_bibw`", "MB/s", True),
+    "mbw_mr": Measure("`osu_mbw_mr`", "million/s", True),
+    "allreduce": Measure("`osu_allreduce`", "µs"),
+    "alltoall": Measure("`osu_alltoall`", "µs"),
+    "put": Measure("`osu_put_latency`", "µs"),
+    "get": Measure("`osu_get_latency`", "µs"),
+    "startup": Measure("a job of one barrier", "ms"),
+    "burst": Measure("last of a burst, median", "µs"),
+    "burst_p99": Measure("last of a burst, 99th percentile", "µs"),
+    "burst_max": Measure("last of a burst, longest", "µs"),
+    "instructions_window": Measure("instructions in windows, send + receive", "per message"),
+    "instructions_send": Measure("instructions in windows, send", "per message"),
+    "instructions_receive": Measure("instructions in windows, receive", "per message"),
+    "instructions_single": Measure("instructions singly, send + receive", "per message"),
+    "operations_latency": Measure("verbs operations in `osu_latency`", "per message"),
+    "operations_bw": Measure("verbs operations in `osu_bw`", "per message"),
+}
+
+
+def size_name(size: int) -> str:
+    if size >= MIB:
+        return f"{size // MIB} MiB"
+    return f"{size // KIB} KiB" if size >= KIB else f"{size} B"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One measure at one size: each stack's samples, in the order of the rounds."""
+
+    measure: str
+    size: int
+    samples: dict[str, list[float]]
+
+    def best_rival(self) -> Optional[str]:
+        rivals = [stack for stack in self.samples if stack not in NOT_RIVALS]
+        best = max if MEASURES[self.measure].more_is_better else min
+        return best(rivals, key=lambda stack: median(self.samples[stack])) if rivals else None
+
+    def against(self, stack: Optional[str]) -> Optional[Estimate]:
+        """ibnem's figure over that stack's, if both took part."""
+        if OURS not in self.samples or stack not in self.samples:
+            return None
+        return ratio(self.samples[OURS], self.samples[stack])
+
+
+def read_points(lines: Iterable[str]) -> list[Point]:
+    """From "STACK MEASURE SIZE FIGURE" lines, in the order of MEASURES and then by size."""
+    samples: dict[tuple[str, int], dict[str, list[float]]] = defaultdict(dict)
+    for line in lines:
+        stack, measure, size, figure = line.split()
+        samples[measure, int(size)].setdefault(stack, []).append(float(figure))
+    order = list(MEASURES)
+    keys = sorted(samples, key=lambda key: (order.index(key[0]), key[1]))
+    return [Point(*key, samples[key]) for key in keys]
