@@ -11,12 +11,13 @@ check_LTLIBRARIES =
 bin_PROGRAMS =
 check_PROGRAMS =
 bin_SCRIPTS =
-EXTRA_DIST = README.md docs maint
+EXTRA_DIST = .ci .clang-format .clang-tidy docs maint test
 CLEANFILES =
 
 include src/Makefile.mk
 include src/sim/Makefile.mk
 include src/tools/Makefile.mk
+include packaging/Makefile.mk
 
 if TESTS_ENABLED
 include test/Makefile.mk

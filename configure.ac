@@ -28,8 +28,6 @@ PKG_CHECK_MODULES([VERBS], [libibverbs], [],
     [AC_MSG_ERROR([libibverbs is missing. Install libibverbs-dev or rdma-core-devel.])])
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
     [AC_MSG_ERROR([hwloc 2 is missing. Install libhwloc-dev or hwloc-devel.])])
-PKG_CHECK_MODULES([FMT], [fmt], [],
-    [AC_MSG_ERROR([fmt is missing. Install libfmt-dev or fmt-devel.])])
 PKG_CHECK_MODULES([JSON], [nlohmann_json], [],
     [AC_MSG_ERROR([nlohmann-json is missing. Install nlohmann-json3-dev or json-devel.])])
 

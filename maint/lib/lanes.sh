@@ -7,6 +7,8 @@
 readonly LANES=(
     "format:clang-format on all C and C++"
     "shellcheck:shellcheck on all scripts"
+    "python:flake8 and mypy on all Python"
+    "layers:includes point only down the layers"
     "model:the protocol's model, in Spin"
     "unit:unit and property tests, under ASan and UBSan"
     "fuzz:the decoders of packets, datagrams and cards, under libFuzzer"
@@ -52,6 +54,10 @@ build_install() { maint/quickstart --build-only; }
 lane_format() { run_suite maint/lint format; }
 
 lane_shellcheck() { run_suite maint/lint shellcheck; }
+
+lane_python() { run_suite maint/lint python; }
+
+lane_layers() { run_suite maint/lint layers; }
 
 lane_tidy() {
     build_install

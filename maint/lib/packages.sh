@@ -4,9 +4,9 @@
 # shellcheck disable=SC2034  # used by the scripts that read this file
 {
     BUILD_PACKAGES=(gcc g++ gfortran make libc6-dev autoconf automake libtool pkgconf perl python3
-        patchelf xz-utils jq libibverbs-dev ibverbs-providers libhwloc-dev libfmt-dev
+        patchelf xz-utils jq libibverbs-dev ibverbs-providers libhwloc-dev
         nlohmann-json3-dev libcli11-dev)
-    LINT_PACKAGES=(clang-format clang-tidy shellcheck)
+    LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
     TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev spin ccache ibverbs-utils perftest
         procps iproute2 valgrind clang libclang-rt-dev)
     SOFTROCE_PACKAGES=(qemu-system-x86 cpio kmod iproute2 xz-utils ibverbs-providers)

@@ -19,7 +19,7 @@ compile_flags() {
         return
     fi
     echo "-isystem$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/include"
-    pkg-config --cflags libibverbs hwloc fmt | xargs -r -n 1
+    pkg-config --cflags libibverbs hwloc | xargs -r -n 1
     [[ $2 == *.c ]] || printf '%s\n' -std=c++20 -DIBNEM_DEBUG
 }
 
