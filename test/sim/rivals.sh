@@ -30,7 +30,8 @@ on_debians_mpich() {
 
 if command -v micromamba >/dev/null; then
     check "MVAPICH 4.1 is installed" timeout 900 micromamba create --yes --always-copy \
-        --prefix "$mvapich" --override-channels --channel conda-forge mvapich=4.1
+        --root-prefix "$scratch/packages" --prefix "$mvapich" \
+        --override-channels --channel conda-forge mvapich=4.1
     check "the adapter replaces every verb of MVAPICH's libibverbs" \
         covers_every_verb "$mvapich/lib/libibverbs.so.1"
     check "osu_latency -c on MVAPICH" osu_latency_over_ucx "$mvapich/bin/mpiexec" "$osu_latency"
@@ -57,6 +58,13 @@ fails_without_migration() {
     reported '.faults["path-down"] == 1 and .path_migrations == 0'
 }
 
+fails_without_the_alternates_port() {
+    OMPI_MCA_btl_openib_enable_apm_over_ports=1 \
+        refute open_mpi --lmc 0 --fault port-down:host=1,port=1,after=100 2>errors
+    grep 'load_apm.*Invalid argument' errors
+    reported '.faults["port-down"] == 1 and .path_migrations == 0'
+}
+
 migrates_over_lids() {
     LD_PRELOAD=$scratch/alternate_port.so OMPI_MCA_btl_openib_max_lmc=0 \
         OMPI_MCA_btl_openib_enable_apm_over_lmc=-1 open_mpi --ports 1 --fault path-down:after=200
@@ -72,5 +80,6 @@ migrates_over_ports() {
 check "a program builds for Open MPI" build_for_open_mpi
 check "Open MPI's openib carries checked traffic" open_mpi
 check "Open MPI fails when its path dies" fails_without_migration
-check "Open MPI survives that by migrating to another LID" migrates_over_lids
+check "Open MPI's own alternate path is refused, as Linux would" fails_without_the_alternates_port
+check "Open MPI survives a dead path by migrating to another LID" migrates_over_lids
 check "Open MPI survives a dead port by migrating to the other" migrates_over_ports

@@ -156,9 +156,7 @@ TEST(Depth, SendSlotsComeFreeOnlyWhenACompletionIsPolled) {
   ASSERT_EQ(ibv_req_notify_cq(a.cq.get(), 0), 0);
   a.post(write);
   ASSERT_TRUE(readable(a.channel->fd, kPatience));
-  if (!a.on_soft_roce()) {
-    EXPECT_EQ(a.try_post(unsignaled(write)), ENOMEM);
-  }
+  EXPECT_EQ(a.try_post(unsignaled(write)), a.on_soft_roce() ? 0 : ENOMEM);
   ASSERT_EQ(a.wait().status, IBV_WC_SUCCESS);
   for (std::uint32_t i = 1; i < depth; ++i) EXPECT_EQ(a.try_post(unsignaled(write)), 0);
 }
@@ -264,7 +262,9 @@ TEST(Flush, TakesWhatIsPostedAfterTheError) {
   a.take_step(IBV_QPS_ERR);
   EXPECT_EQ(a.run(unsignaled(a.send(8))), IBV_WC_WR_FLUSH_ERR);
   a.receive(8);
-  if (!a.on_soft_roce()) {
+  if (a.on_soft_roce()) {
+    EXPECT_TRUE(a.quiet());
+  } else {
     EXPECT_EQ(a.wait().status, IBV_WC_WR_FLUSH_ERR);
   }
 }

@@ -107,7 +107,7 @@ IBNEM_SIM_EXPORT ibv_device** ibv_get_device_list(int* count) {
   if (!attach_fabric()) return fail_null(EPERM);
   const int host = current_host();
   if (host < 0) return fail_null(EINVAL);
-  auto* list = static_cast<ibv_device**>(std::calloc(kMaxHcas + 1, sizeof(ibv_device*)));
+  auto* list = static_cast<ibv_device**>(std::calloc(kMaxHcas + 1, sizeof(void*)));
   if (list == nullptr) return nullptr;
   int found = 0;
   for (Adapter& adapter : fabric->adapters_of(host)) {
