@@ -1,5 +1,5 @@
 # libibnem. The unit tests and ibnem-info link its insides, which the shared library hides.
-pkginclude_HEADERS = include/ibnem/ibnem.h include/ibnem/variables.h
+pkginclude_HEADERS = include/ibnem/copy.h include/ibnem/ibnem.h include/ibnem/variables.h
 noinst_LTLIBRARIES += libibnem-core.la
 libibnem_core_la_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS)
 libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidden \

@@ -148,9 +148,14 @@ IBNEM_API void ibnem_close(ibnem_stream* stream, ibnem_closing how);
  * reported complete arrives with no further call. */
 IBNEM_API int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes,
                              const void* data, size_t data_bytes);
-/* The same, but in a burst the message may share a packet with the next ones. */
-IBNEM_API int ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
-                                size_t bytes);
+typedef enum ibnem_sent {
+  IBNEM_NOT_SENT,
+  IBNEM_SENT,
+  IBNEM_AWAITS_COMPANY /* sent, in a packet that leaves when full, at the next poll or on a timer */
+} ibnem_sent;
+/* The same, but in a burst the message may share a packet with others. */
+IBNEM_API ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
+                                       size_t bytes);
 /* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
 IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 

@@ -12,20 +12,19 @@ class Burst {
  public:
   static constexpr Duration kPause = 100us;
 
-  // Counts a message that follows a poll, and returns false for any other. Request and reply stop
-  // here, and so never read the clock.
+  // Whether a poll has come since the last message. A reply has, and so never waits for the clock.
   bool begins(std::uint32_t polls) {
     if (polls == polls_) return false;
     polls_ = polls;
-    length_ = 1;
+    length_ = 0;
     return true;
   }
 
-  // Counts any other message, and returns how many are known to have gone closely before it.
+  // Counts a message, and returns how many of those counted have gone closely before it.
   std::uint32_t extend(TimePoint now) {
-    length_ = length_ > 1 && now - last_ < kPause ? length_ + 1 : 2;
+    if (now - last_ >= kPause) length_ = 0;
     last_ = now;
-    return length_ - 2;
+    return length_++;
   }
 
  private:

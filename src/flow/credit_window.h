@@ -59,6 +59,12 @@ class ReceiveWindow {
     }
     return lead(sequence, received_) < 0 ? Verdict::kRepeat : Verdict::kViolation;
   }
+  // For the next packet, when all before it are consumed. Returns false for any other.
+  bool accept_and_consume(std::uint32_t sequence) {
+    if (sequence != received_ || received_ != consumed_) return false;
+    consumed_ = ++received_;
+    return true;
+  }
   void consume(std::uint32_t packets) { consumed_ += packets; }
   void request_ack() { requested_ = true; }
 

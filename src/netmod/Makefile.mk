@@ -13,7 +13,9 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
 
-# See ib_probe.c.
+# See ib_small.c and ib_probe.c.
+external_ldflags += -Wl,--wrap=MPID_Send,--wrap=MPID_Isend
+external_ldflags += -Wl,--wrap=MPID_Send_coll,--wrap=MPID_Isend_coll
 external_ldflags += -Wl,--wrap=MPID_Probe,--wrap=MPID_Iprobe,--wrap=MPID_Mprobe,--wrap=MPID_Improbe
 
 noinst_HEADERS += src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h

@@ -87,7 +87,8 @@ size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
 int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
 
 /* ib_small.c */
-extern MPIDI_Comm_ops_t MPID_nem_ib_comm_ops;
+
+extern MPIR_Request* MPID_nem_ib_burst_request;
 /* ch3's packets start with a small number, and ours with this bit. */
 #define IB_SMALL_MARK 0x80000000U
 void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);
@@ -120,7 +121,7 @@ int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status);
 void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offer* offer);
 void MPID_nem_ib_stop_waiting(MPIR_Request* request);
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
-int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
+int MPID_nem_ib_fail_request(MPIR_Request* request);
 int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
 
 /* ib_watch.c */

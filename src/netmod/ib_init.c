@@ -1,6 +1,9 @@
 /* The netmod's table, its start and end, and its part of the business card. */
 #include "ib_impl.h"
 
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
 #define CARD_KEY "ibnem"
 
 ibnem_endpoint* MPID_nem_ib_endpoint;
@@ -8,8 +11,20 @@ ibnem_endpoint* MPID_nem_ib_endpoint;
 /* Why there is no endpoint. */
 static char absence[IBNEM_MESSAGE_SIZE];
 
+/* An abort may follow, and Hydra drops what it has not read from the pipe by then. */
+static void await_reader_of_stderr(void) {
+  struct stat file;
+  int unread = 0;
+  if (fstat(STDERR_FILENO, &file) != 0 || !S_ISFIFO(file.st_mode)) return;
+  for (int left = 500; left > 0 && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0;
+       --left) {
+    usleep(1000);
+  }
+}
+
 int MPID_nem_ib_report(int error_class, const char* message) {
   fprintf(stderr, "%s\n", message);
+  await_reader_of_stderr();
   return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, error_class,
                               "**fail", "**fail %s", "see the line above that begins with ibnem:");
 }
@@ -19,9 +34,11 @@ int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card
   if (MPL_str_get_string_arg(business_card, CARD_KEY, card, size) == MPL_SUCCESS) {
     return MPI_SUCCESS;
   }
-  return MPID_nem_ib_report(error_class,
-                            "ibnem: the other process's address is not one of the ib netmod. Check "
-                            "the port name, and run ibnem-info on its node.");
+  /* Not printed: a program may try a bad port name, and deal with the error itself. */
+  return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, error_class,
+                              "**fail", "**fail %s",
+                              "the other process's address is not one of the ib netmod. Check the "
+                              "port name, and run ibnem-info on its node.");
 }
 
 static int get_business_card(int rank, char** value, int* room) {

@@ -24,7 +24,7 @@ static int send_control(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, void* data, siz
 }
 
 int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request) {
-  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(request);
   int mpi_errno = ib_vc(vc)->stream == NULL ? MPID_nem_ib_open(vc) : MPI_SUCCESS;
   if (mpi_errno != MPI_SUCCESS) return mpi_errno;
 
@@ -42,7 +42,7 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
 }
 
 int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
-  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_fail_request(vc, request);
+  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_fail_request(request);
   bool contiguous = false;
   void* start = NULL;
   describe_buffer(request, &contiguous, &start);
@@ -70,9 +70,12 @@ int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status) {
   } packet;
   memset(&packet, 0, sizeof packet);
   if (status == IBNEM_FAILED || ib_vc(vc)->stream == NULL) {
-    return MPID_nem_ib_fail_request(vc, request);
+    return MPID_nem_ib_fail_request(request);
   }
+  MPIR_STATUS_SET_COUNT(request->status, request->ch.lmt_data_sz); /* less, if truncated */
   if (status == IBNEM_USE_COPY) {
+    /* Only what fits is sent: ch3 hangs when it truncates into a finely scattered buffer. */
+    packet.cts.data_sz = request->dev.recv_data_sz = request->ch.lmt_data_sz;
     packet.cts.type = MPIDI_NEM_PKT_LMT_CTS;
     packet.cts.sender_req_id = request->ch.lmt_req_id;
     packet.cts.receiver_req_id = request->handle;
@@ -81,12 +84,10 @@ int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status) {
   }
   packet.done.type = MPIDI_NEM_PKT_LMT_DONE;
   packet.done.req_id = request->ch.lmt_req_id;
-  MPIR_STATUS_SET_COUNT(request->status, request->ch.lmt_data_sz); /* less, if truncated */
   const int mpi_errno = send_control(vc, &packet.any, NULL, 0);
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPID_Request_complete(request);
 }
 
-/* All of the message goes, since ch3's handler deals with truncation itself. */
 int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
   (void)cookie;
   MPID_nem_ib_stop_waiting(request);
@@ -98,7 +99,8 @@ int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iov
 
   bool contiguous = false;
   void* start = NULL;
-  const MPI_Aint size = describe_buffer(request, &contiguous, &start);
+  describe_buffer(request, &contiguous, &start);
+  const MPI_Aint size = request->ch.lmt_data_sz; /* from the CTS */
   request->dev.msg_offset = 0;
   request->dev.msgsize = size;
   return contiguous ? MPID_nem_ib_send_contig(vc, request, &packet, sizeof packet, start, size)

@@ -69,25 +69,40 @@ static void sleep_unlocked(int64_t nanoseconds) {
 #endif
 }
 
+static inline bool census_due(void) {
+  return (MPID_nem_ib_messages_allowed | MPID_nem_ib_bytes_allowed) < 0;
+}
+
+static __attribute__((noinline)) int do_chores(int64_t sleep, bool look_around) {
+  MPIR_Request* burst = MPID_nem_ib_burst_request;
+  MPID_nem_ib_burst_request = NULL;
+  if (burst != NULL) MPID_nem_ib_defer_error(MPID_Request_complete(burst));
+  if (MPID_nem_ib_local_closes != NULL) {
+    MPID_nem_ib_finish_local_closes();
+  } else if (sleep != 0 && burst == NULL) {
+    sleep_unlocked(sleep);
+  }
+  if (look_around || sleep != 0) {
+    MPID_nem_ib_watch_silent_sources();
+    if (MPID_nem_ib_holding) MPID_nem_ib_defer_error(MPID_nem_ib_review_holds());
+  }
+  if (census_due()) MPID_nem_ib_defer_error(MPID_nem_ib_take_census());
+
+  const int mpi_errno = deferred_error;
+  deferred_error = MPI_SUCCESS;
+  return mpi_errno;
+}
+
 int MPID_nem_ib_poll(int blocking) {
   static unsigned polls;
   if (unlikely(MPID_nem_ib_endpoint == NULL)) return MPI_SUCCESS;
 
   const int64_t sleep = ibnem_poll(MPID_nem_ib_endpoint, activity(blocking));
-  if (unlikely(MPID_nem_ib_local_closes != NULL)) {
-    MPID_nem_ib_finish_local_closes();
-  } else if (unlikely(sleep != 0)) {
-    sleep_unlocked(sleep);
+  const bool look_around = ++polls % POLLS_BETWEEN_CLOCK_READS == 0;
+  if (likely(((uintptr_t)MPID_nem_ib_local_closes | (uintptr_t)MPID_nem_ib_burst_request | sleep |
+              deferred_error) == 0 &&
+             !look_around && !census_due())) {
+    return MPI_SUCCESS;
   }
-  if (unlikely(++polls % POLLS_BETWEEN_CLOCK_READS == 0 || sleep != 0)) {
-    MPID_nem_ib_watch_silent_sources();
-    if (MPID_nem_ib_holding) MPID_nem_ib_defer_error(MPID_nem_ib_review_holds());
-  }
-  if (unlikely((MPID_nem_ib_messages_allowed | MPID_nem_ib_bytes_allowed) < 0)) {
-    MPID_nem_ib_defer_error(MPID_nem_ib_take_census());
-  }
-
-  const int mpi_errno = deferred_error;
-  deferred_error = MPI_SUCCESS;
-  return mpi_errno;
+  return do_chores(sleep, look_around);
 }

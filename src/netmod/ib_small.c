@@ -1,6 +1,9 @@
-/* Standard sends that fit one packet. They skip ch3's packet and handlers: a 16-byte header goes
- * with the data, which the receiver copies straight into the matching receive. */
+/* Standard sends of predefined types that fit one packet. They skip ch3's packet and handlers: a
+ * 16-byte header goes with the data, which the receiver copies straight into the matching receive.
+ */
 #include "ib_impl.h"
+
+#include <ibnem/copy.h>
 
 #define LONGEST 0x7fff
 
@@ -13,78 +16,107 @@ static inline ibnem_record encode(const MPIR_Comm* comm, int context_offset, int
                          (uint32_t)comm->rank | (uint64_t)(uint32_t)request << 32}};
 }
 
-/* Returns the message's size and moves `buf` to its start, or returns -1 if ch3 must send it. */
-static inline MPI_Aint small_size(MPIDI_VC_t* vc, const MPIR_Comm* comm, const void** buf,
-                                  MPI_Aint count, MPI_Datatype datatype) {
-  int contiguous = 0;
+/* Returns null if ch3 must send the message. Only our VCs have comm_ops. */
+static inline ibnem_stream* stream_for(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
+                                       MPI_Aint bytes) {
+  MPIDI_VC_t* vc = NULL;
   int threshold = 0;
-  MPI_Aint bytes = 0;
-  MPI_Aint lower_bound = 0;
-  MPIR_Datatype* type = NULL;
-  MPIDI_Datatype_get_info(count, datatype, contiguous, bytes, type, lower_bound);
+  MPIDI_Comm_get_vc(comm, rank, &vc);
+  if (vc->comm_ops == NULL || vc->state != MPIDI_VC_STATE_ACTIVE || comm->revoked) return NULL;
   MPIDI_CH3_GET_EAGER_THRESHOLD(&threshold, comm, vc);
-  *buf = (const void*)((uintptr_t)*buf + lower_bound);
   const bool eager = bytes + (MPI_Aint)sizeof(MPIDI_CH3_Pkt_eager_send_t) <= threshold;
-  return contiguous && eager && bytes <= LONGEST && ib_vc(vc)->stream != NULL ? bytes : -1;
+  return HANDLE_IS_BUILTIN(datatype) && bytes <= LONGEST && eager ? ib_vc(vc)->stream : NULL;
 }
 
-/* A hook cannot decline, so these call ch3 again with the hooks hidden. It does not poll. */
-static int send_hook(MPIDI_VC_t* vc, const void* buf, MPI_Aint count, MPI_Datatype datatype,
-                     int rank, int tag, MPIR_Comm* comm, int context_offset,
-                     MPIR_Request** request) {
-  const void* start = buf;
-  const MPI_Aint bytes = small_size(vc, comm, &start, count, datatype);
-  if (likely(bytes >= 0 &&
-             ibnem_send_record(ib_vc(vc)->stream,
-                               encode(comm, context_offset, tag, bytes, MPI_REQUEST_NULL), start,
-                               bytes))) {
-    *request = NULL;
-    return MPI_SUCCESS;
-  }
-  MPIDI_Comm_ops_t* hooks = vc->comm_ops;
-  vc->comm_ops = NULL;
-  const int mpi_errno = MPID_Send(buf, count, datatype, rank, tag, comm, context_offset, request);
-  vc->comm_ops = hooks;
-  return mpi_errno;
+static inline __attribute__((always_inline)) bool send_small(const void* buf, MPI_Aint count,
+                                                             MPI_Datatype datatype, int rank,
+                                                             int tag, MPIR_Comm* comm, int offset,
+                                                             MPIR_Request** request) {
+  const MPI_Aint bytes = count * MPIR_Datatype_get_basic_size(datatype);
+  ibnem_stream* stream = stream_for(comm, rank, datatype, bytes);
+  *request = NULL;
+  return stream != NULL &&
+         ibnem_send_record(stream, encode(comm, offset, tag, bytes, MPI_REQUEST_NULL), buf,
+                           bytes) != IBNEM_NOT_SENT;
 }
 
-static int isend_hook(MPIDI_VC_t* vc, const void* buf, MPI_Aint count, MPI_Datatype datatype,
-                      int rank, int tag, MPIR_Comm* comm, int context_offset,
-                      MPIR_Request** request) {
-  const void* start = buf;
-  const MPI_Aint bytes = small_size(vc, comm, &start, count, datatype);
-  if (likely(bytes >= 0)) {
-    /* It is born complete, with what a cancel needs and no more. */
-    MPIR_Request* send = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
-    if (likely(ibnem_send_record(ib_vc(vc)->stream,
-                                 encode(comm, context_offset, tag, bytes, send->handle), start,
-                                 bytes))) {
-      MPIR_cc_set(&send->cc, 0);
-      send->comm = comm;
-      MPIR_Comm_add_ref(comm);
-      send->dev.partner_request = NULL;
-      send->dev.match.parts.rank = rank;
-      send->dev.match.parts.tag = tag;
-      send->dev.match.parts.context_id = comm->context_id + context_offset;
-      MPIDI_Request_set_type(send, MPIDI_REQUEST_TYPE_SEND);
-      MPIDI_Request_set_msg_type(send, MPIDI_REQUEST_EAGER_MSG);
-      *request = send;
-      return MPI_SUCCESS;
-    }
+MPIR_Request* MPID_nem_ib_burst_request;
+
+/* The request is born complete, with what a cancel needs and no more. One request of a burst is
+ * left for the next poll to complete, so that waiting for the burst sends off its last packet. */
+static inline __attribute__((always_inline)) bool isend_small(const void* buf, MPI_Aint count,
+                                                              MPI_Datatype datatype, int rank,
+                                                              int tag, MPIR_Comm* comm, int offset,
+                                                              MPIR_Request** request) {
+  const MPI_Aint bytes = count * MPIR_Datatype_get_basic_size(datatype);
+  ibnem_stream* stream = stream_for(comm, rank, datatype, bytes);
+  if (stream == NULL) return false;
+  MPIR_Request* send = *request = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
+  MPIR_cc_set(&send->cc, 0);
+  send->comm = comm;
+  MPIR_Comm_add_ref(comm);
+  send->dev.partner_request = NULL;
+  send->dev.match.parts.rank = rank;
+  send->dev.match.parts.tag = tag;
+  send->dev.match.parts.context_id = comm->context_id + offset;
+  MPIDI_Request_set_type(send, MPIDI_REQUEST_TYPE_SEND);
+  MPIDI_Request_set_msg_type(send, MPIDI_REQUEST_EAGER_MSG);
+  const ibnem_sent sent =
+      ibnem_send_record(stream, encode(comm, offset, tag, bytes, send->handle), buf, bytes);
+  if (likely(sent == IBNEM_SENT)) return true;
+  if (sent == IBNEM_NOT_SENT) {
     MPIR_Request_free(send);
+    return false;
   }
-  MPIDI_Comm_ops_t* hooks = vc->comm_ops;
-  vc->comm_ops = NULL;
-  const int mpi_errno = MPID_Isend(buf, count, datatype, rank, tag, comm, context_offset, request);
-  vc->comm_ops = hooks;
-  return mpi_errno;
+  if (MPID_nem_ib_burst_request == NULL) {
+    MPID_nem_ib_burst_request = send;
+    MPIR_cc_set(&send->cc, 1);
+    MPIR_Request_add_ref(send);
+  }
+  return true;
 }
 
-MPIDI_Comm_ops_t MPID_nem_ib_comm_ops = {.send = send_hook, .isend = isend_hook};
+/* The linker sends ch3's standard sends through here (--wrap, in Makefile.mk). Its own comm_ops
+ * hooks cost 50 instructions more, and cannot decline a message. */
+__typeof__(MPID_Send) __real_MPID_Send, __wrap_MPID_Send;
+__typeof__(MPID_Isend) __real_MPID_Isend, __wrap_MPID_Isend;
+__typeof__(MPID_Send_coll) __real_MPID_Send_coll, __wrap_MPID_Send_coll;
+__typeof__(MPID_Isend_coll) __real_MPID_Isend_coll, __wrap_MPID_Isend_coll;
+
+int __wrap_MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                     MPIR_Comm* comm, int offset, MPIR_Request** request) {
+  if (likely(send_small(buf, count, datatype, rank, tag, comm, offset, request)))
+    return MPI_SUCCESS;
+  return __real_MPID_Send(buf, count, datatype, rank, tag, comm, offset, request);
+}
+
+int __wrap_MPID_Isend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                      MPIR_Comm* comm, int offset, MPIR_Request** request) {
+  if (likely(isend_small(buf, count, datatype, rank, tag, comm, offset, request)))
+    return MPI_SUCCESS;
+  return __real_MPID_Isend(buf, count, datatype, rank, tag, comm, offset, request);
+}
+
+/* A collective that has failed marks its tags, which is left to ch3. */
+int __wrap_MPID_Send_coll(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                          MPIR_Comm* comm, int offset, MPIR_Request** request,
+                          MPIR_Errflag_t* failed) {
+  if (*failed == MPIR_ERR_NONE)
+    return __wrap_MPID_Send(buf, count, datatype, rank, tag, comm, offset, request);
+  return __real_MPID_Send_coll(buf, count, datatype, rank, tag, comm, offset, request, failed);
+}
+
+int __wrap_MPID_Isend_coll(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                           int tag, MPIR_Comm* comm, int offset, MPIR_Request** request,
+                           MPIR_Errflag_t* failed) {
+  if (*failed == MPIR_ERR_NONE)
+    return __wrap_MPID_Isend(buf, count, datatype, rank, tag, comm, offset, request);
+  return __real_MPID_Isend_coll(buf, count, datatype, rank, tag, comm, offset, request, failed);
+}
 
 /* For a message that is unexpected or truncated, or goes into a derived datatype. */
-static int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Request* receive, bool posted, char* data,
-                               intptr_t bytes) {
+static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Request* receive,
+                                                         bool posted, char* data, intptr_t bytes) {
   intptr_t taken = bytes;
   int complete = TRUE;
   int mpi_errno = MPI_SUCCESS;
@@ -122,7 +154,7 @@ static inline void receive_one(MPIDI_VC_t* vc, ibnem_record record, char* data, 
   receive->dev.recv_data_sz = bytes;
   MPIDI_Request_set_msg_type(receive, MPIDI_REQUEST_EAGER_MSG);
   if (likely(posted && takes_plain_copy(receive, bytes))) {
-    if (bytes != 0) memcpy(receive->dev.user_buf, data, bytes);
+    ibnem_copy(receive->dev.user_buf, data, bytes);
     MPIR_Object_set_ref(receive, 1);
     MPIR_cc_set(&receive->cc, 0);
   } else {

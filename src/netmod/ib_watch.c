@@ -8,12 +8,13 @@
 #define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
 
 static MPIDI_VC_t* unwatched;
+static MPIDI_Comm_ops_t no_hooks; /* not null, which is how ib_small.c knows our VCs */
 
 static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
   (void)request;
   MPID_nem_ib_vc_t* area = ib_vc(vc);
   if (area->stream != NULL && ibnem_carried(area->stream)) {
-    vc->comm_ops = &MPID_nem_ib_comm_ops; /* libibnem probes it from now on */
+    vc->comm_ops = &no_hooks; /* libibnem probes it from now on */
   } else if (area->receives_posted++ == 0 && area->stream != NULL) {
     ibnem_watch(area->stream, 1);
   } else if (area->stream == NULL && !area->listed_unwatched) {
@@ -36,10 +37,7 @@ static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
 }
 
 void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc) {
-  static MPIDI_Comm_ops_t hooks;
-  hooks = MPID_nem_ib_comm_ops;
-  hooks.recv_posted = recv_posted;
-  hooks.cancel_recv = cancel_recv;
+  static MPIDI_Comm_ops_t hooks = {.recv_posted = recv_posted, .cancel_recv = cancel_recv};
   vc->comm_ops = &hooks;
   ib_vc(vc)->receives_posted = 0;
 }

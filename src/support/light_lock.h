@@ -18,7 +18,7 @@ class LightLock {
 
   void unlock() {
     held_.store(0, std::memory_order_release);
-    if (waiters_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    if (awaited_.load(std::memory_order_relaxed)) [[unlikely]] {
       wake();
     }
   }
@@ -28,7 +28,7 @@ class LightLock {
   void wake();
 
   std::atomic<std::uint32_t> held_ = 0;
-  std::atomic<std::uint32_t> waiters_ = 0;
+  std::atomic<bool> awaited_ = false;
 };
 
 }  // namespace ibnem

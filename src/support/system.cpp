@@ -3,7 +3,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -45,6 +47,21 @@ Failure make_nonblocking(int fd) {
   return Error{concat("cannot make an event channel non-blocking: ", describe_errno(errno))};
 }
 
+// Since Linux 6.12 this lets a thread that wakes up take the core from a rank that computes, which
+// would otherwise finish its slice of some milliseconds. It needs no privilege, and older kernels
+// ignore it.
+static void ask_for_short_time_slices() {
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::uint32_t nice, priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  attributes.runtime = 100'000;
+  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   sigset_t all;
   sigset_t before;
@@ -53,7 +70,10 @@ Result<std::thread> start_thread(const char* name, std::function<void()> body) {
   std::thread thread;
   std::string cause;
   try {
-    thread = std::thread(std::move(body));
+    thread = std::thread([body = std::move(body)] {
+      ask_for_short_time_slices();
+      body();
+    });
     pthread_setname_np(thread.native_handle(), name);
   } catch (const std::system_error& failure) {
     cause = failure.what();
@@ -83,6 +103,14 @@ std::uint64_t raise_locked_memory_limit() {
   if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0) return RLIM_INFINITY;
   const rlimit raised{limit.rlim_max, limit.rlim_max};
   return setrlimit(RLIMIT_MEMLOCK, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
+}
+
+// Pages that cannot be accessed count against the limit, and are given no memory.
+bool may_lock_more_than(std::uint64_t limit) {
+  if (limit == RLIM_INFINITY) return true;
+  const std::size_t bytes = limit + page_size();
+  void* pages = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_LOCKED, -1, 0);
+  return pages != MAP_FAILED && munmap(pages, bytes) == 0;
 }
 
 }  // namespace ibnem

@@ -42,12 +42,14 @@ class Doorbell {
 };
 
 Failure make_nonblocking(int fd);
-// Starts a thread that takes no signals: those belong to the application.
+// Starts a thread for short, urgent work. It takes no signals: those belong to the application.
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
 std::string host_name();
 std::size_t page_size();
 std::uint64_t random_key();
 // Raises the soft locked-memory limit to the hard one, and returns the limit then in force.
 std::uint64_t raise_locked_memory_limit();
+// Whether the kernel exempts this process from that limit, as it does one with CAP_IPC_LOCK.
+bool may_lock_more_than(std::uint64_t limit);
 
 }  // namespace ibnem

@@ -151,9 +151,11 @@ void ibnem_hold(ibnem_stream* stream, int on) {
   guarded([&] { self(stream).engine.hold(self(stream), on != 0); });
 }
 
-int ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data, size_t bytes) {
-  return guarded(
-      false, [&] { return self(stream).engine.send_record(self(stream), record, data, bytes); });
+ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
+                             size_t bytes) {
+  return guarded(IBNEM_NOT_SENT, [&] {
+    return self(stream).engine.send_record(self(stream), record, data, bytes);
+  });
 }
 
 int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,

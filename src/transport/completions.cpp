@@ -1,4 +1,4 @@
-// Acts on what an adapter's CQ reports. Either kind of thread may do this: payloads are only
+// Acts on what an adapter's CQ reports. Either kind of thread may do this: payloads are
 // parked here, in order, for the calling thread to deliver.
 #include "transport/engine.h"
 
@@ -8,33 +8,98 @@ namespace {
 using memory::Vbuf;
 using wire::PacketHeader;
 
-constexpr int kBatch = 16;
-
 }  // namespace
 
-int Engine::drain(Adapter& adapter, Actor actor) {
-  if (adapter.polled == nullptr) return 0;
-  std::array<ibv_wc, kBatch> batch;
-  const int count = ibv_poll_cq(adapter.polled, kBatch, batch.data());
-  if (count <= 0) {
-    if (count < 0) adapter.queues_failed = true;
-    return 0;
+// Called in a loop by a waiting rank, and between a request and its reply.
+Engine::Found Engine::poll() {
+  Lock lock(mutex_);
+  ++polls_;
+  if (!open_.empty()) flush_open(Actor::kCaller);
+  if (lent_ != nullptr) take_back_lent();
+  bool completed = false;
+  for (const auto& owned : adapters_) {
+    Adapter& adapter = *owned;
+    // Not straight after a delivery, when a reply may be waiting to go.
+    if (adapter.receives.level.repost_due(adapter.receives.posted())) refill(adapter);
+    Batch batch;
+    const int count = collect(adapter, batch);
+    if (count == 0) continue;
+    if (count == 1 && deliver_at_once(adapter, batch[0], lock)) return Found::kDeliveries;
+    act_on(adapter, std::span(batch.data(), count), Actor::kCaller);
+    completed = true;
   }
-  for (int i = 0; i < count; ++i) {
-    if (Link::owns(batch[i].wr_id)) {
-      on_send_completion(batch[i], actor);
+  if (!ready_.empty() && deliver_ready(lock)) return Found::kDeliveries;
+  return completed ? Found::kCompletions : Found::kNothing;
+}
+
+// A lone packet that is in order, with nothing else to do for any stream, is not parked. All its
+// bookkeeping is done first, so that the lock need not be taken again after the upcall; its buffer
+// is taken back by the next poll. Returns false, having changed nothing, for any other completion,
+// and now and then so that later adapters are polled too.
+inline bool Engine::deliver_at_once(Adapter& adapter, const ibv_wc& completion, Lock& lock) {
+  if (Link::owns(completion.wr_id) || completion.status != IBV_WC_SUCCESS || !ready_.empty() ||
+      !blocked_.empty() || delivering_ || (adapters_.size() > 1 && polls_ % kBatch == 0)) {
+    return false;
+  }
+  const Vbuf& vbuf = *reinterpret_cast<const Vbuf*>(completion.wr_id);
+  PacketHeader header;
+  if (!wire::decode(vbuf.data, completion.byte_len, header)) return false;
+  Stream* stream = streams_.find(header.slot());
+  if (stream == nullptr || header.target != (stream->slot | PacketHeader::kData) ||
+      !stream->at_rest() || !stream->outbound->reported(completion, adapter.index) ||
+      !stream->out.plausible(header.received, header.consumed) ||
+      !stream->in.accept_and_consume(header.sequence)) {
+    return false;
+  }
+  lent_ = adapter.receives.take(completion.wr_id);
+  stream->progressed = true;
+  stream->carried = true;
+  ++counters_.packets_received;
+  owing_.add(*stream);
+  acknowledge(*stream, header.received, header.consumed);
+  if (stream->in.ack_due()) send_ack(*stream);
+  lock.unlock();
+  delivering_ = true;
+  upcalls_.deliver(stream->context, reinterpret_cast<char*>(vbuf.data) + wire::kHeaderSize,
+                   completion.byte_len - wire::kHeaderSize);
+  delivering_ = false;
+  return true;
+}
+
+inline void Engine::take_back_lent() {
+  if (!delivering_) adapters_[lent_->serial]->receives.pool.release(std::exchange(lent_, nullptr));
+}
+
+inline int Engine::collect(Adapter& adapter, Batch& batch) {
+  const int count =
+      adapter.polled != nullptr ? ibv_poll_cq(adapter.polled, kBatch, batch.data()) : 0;
+  if (count >= 0) return count;
+  adapter.queues_failed = true;
+  return 0;
+}
+
+void Engine::act_on(Adapter& adapter, std::span<const ibv_wc> completions, Actor actor) {
+  for (const ibv_wc& completion : completions) {
+    if (Link::owns(completion.wr_id)) {
+      on_send_completion(completion, actor);
     } else {
-      on_packet(adapter, batch[i], actor);
+      on_packet(adapter, completion, actor);
     }
   }
   if (!blocked_.empty()) retry_blocked(actor);
+}
+
+int Engine::drain(Adapter& adapter) {
+  Batch batch;
+  const int count = collect(adapter, batch);
+  if (count != 0) act_on(adapter, std::span(batch.data(), count), Actor::kService);
   return count;
 }
 
 // Takes all that was in the CQ at the start, and is bounded in case more keeps coming.
 void Engine::drain_all(Adapter& adapter) {
   std::uint32_t batches = (adapter.budget.size + adapter.receives.level.capacity()) / kBatch + 1;
-  while (batches-- > 0 && drain(adapter, Actor::kService) == kBatch) continue;
+  while (batches-- > 0 && drain(adapter) == kBatch) continue;
 }
 
 void Engine::on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor) {
@@ -69,7 +134,7 @@ void Engine::on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor) 
 Stream* Engine::validate(const Adapter& adapter, const ibv_wc& completion, const Vbuf& vbuf,
                          PacketHeader& header) {
   const auto carried_it = [&](const Link* link) {
-    return link != nullptr && link->qpn == completion.qp_num && link->adapter == adapter.index;
+    return link != nullptr && link->reported(completion, adapter.index);
   };
   const bool arrived = completion.status == IBV_WC_SUCCESS;
   if (arrived && wire::decode(vbuf.data, completion.byte_len, header)) {

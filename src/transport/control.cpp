@@ -1,7 +1,5 @@
 #include "transport/control.h"
 
-#include <algorithm>
-
 namespace ibnem::transport {
 namespace {
 
@@ -52,23 +50,7 @@ void Control::add_sources(const Adapter& adapter, Wait& wait) {
 Wait Control::serve(unsigned index, const Wait& woken) {
   const std::lock_guard lock(mutex_);
   const TimePoint now = Clock::now();
-  const TimePoint flush_due = index == 0 ? engine_.flush_if_due(now) : kNever;
-  Wait wait = woken;
-  // Most turns of a busy rank are for the flush timer alone.
-  const bool quiet = std::none_of(wait.sources.begin(), wait.sources.end(),
-                                  [](const pollfd& source) { return source.revents != 0; });
-  if (quiet && now < next_turn_[index]) {
-    wait.sources.pop_back();  // the doorbell, which the thread adds
-  } else {
-    wait = take_turn(*engine_.adapters()[index], woken, now);
-    next_turn_[index] = wait.deadline;
-  }
-  wait.deadline = std::min(next_turn_[index], flush_due);
-  return wait;
-}
-
-Wait Control::take_turn(Adapter& adapter, const Wait& woken, TimePoint now) {
-  const unsigned index = adapter.index;
+  Adapter& adapter = *engine_.adapters()[index];
 
   const auto& device = engine_.devices()[index];
   if (device && woken.fired(device->context()->async_fd)) read_events(adapter, now);

@@ -34,7 +34,6 @@ class Control {
     TimePoint next_check{};
   };
 
-  Wait take_turn(Adapter& adapter, const Wait& woken, TimePoint now);
   void receive_datagrams(unsigned port, TimePoint now);
   void add_sources(const Adapter& adapter, Wait& wait);
   [[nodiscard]] std::vector<unsigned> ports_of(const Adapter& adapter) const;
@@ -54,7 +53,7 @@ class Control {
   Directory directory_;
   std::array<Health, verbs::kMaxAdapters> health_;
   std::bitset<verbs::kMaxPorts> contacts_failed_;
-  std::array<TimePoint, verbs::kMaxAdapters> next_turn_{};
+
   TimePoint next_tick_{};
 };
 

@@ -1,27 +1,17 @@
-// The calling thread's poll, and its upcalls. The lock is dropped for each, since they send.
+// The calling thread's upcalls, and its sleep. The lock is dropped for each upcall, since they
+// send.
 #include "transport/engine.h"
 
 namespace ibnem::transport {
 
-Engine::Found Engine::poll() {
-  Lock lock(mutex_);
-  ++polls_;
-  if (!open_.empty()) flush_open(Actor::kCaller);
-  int completions = 0;
-  for (const auto& adapter : adapters_) {
-    // Not straight after a delivery, when a reply may be waiting to go.
-    if (adapter->receives.level.repost_due(adapter->receives.posted())) refill(*adapter);
-    completions += drain(*adapter, Actor::kCaller);
-  }
+bool Engine::deliver_ready(Lock& lock) {
   bool delivered = false;
-  if (!ready_.empty() && !std::exchange(delivering_, true)) {
-    for (unsigned left = ready_.size(); left > 0 && !ready_.empty(); --left) {
-      delivered = deliver(*ready_.pop(), lock) || delivered;
-    }
-    delivering_ = false;
+  if (std::exchange(delivering_, true)) return false;
+  for (unsigned left = ready_.size(); left > 0 && !ready_.empty(); --left) {
+    delivered = deliver(*ready_.pop(), lock) || delivered;
   }
-  if (delivered) return Found::kDeliveries;
-  return completions != 0 ? Found::kCompletions : Found::kNothing;
+  delivering_ = false;
+  return delivered;
 }
 
 // The completion events go to the service threads, which pass them on.
@@ -30,7 +20,7 @@ void Engine::sleep(Duration longest) {
   for (const auto& adapter : adapters_) {
     if (adapter->polled == nullptr) continue;
     if (adapter->completions->arm()) adapter->queues_failed = true;
-    if (drain(*adapter, Actor::kService) != 0) return;
+    if (drain(*adapter) != 0) return;
   }
   if (!ready_.empty() && backlog_ == 0) return;  // a stream that is yet to be bound stays listed
   asleep_ = true;

@@ -58,10 +58,14 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
   const std::string cache = self->start_cache(locked_limit);
   if (settings.verbose && config.rank == 0) self->summarize(selection.passed_over, cache);
   for (unsigned adapter = 0; adapter < self->bells_.size(); ++adapter) {
+    ServiceThread::Duties duties{[&control = self->control_, adapter](const Wait& woken) {
+                                   return control.serve(adapter, woken);
+                                 },
+                                 [&engine = self->engine_, adapter](TimePoint now) {
+                                   return adapter == 0 ? engine.flush_if_due(now) : kNever;
+                                 }};
     auto thread = ServiceThread::start(self->bells_[adapter], self->log_, localities[adapter],
-                                       [&control = self->control_, adapter](const Wait& woken) {
-                                         return control.serve(adapter, woken);
-                                       });
+                                       std::move(duties));
     if (!thread) return thread.error();
     self->threads_.push_back(std::move(*thread));
   }
@@ -71,6 +75,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
 std::string Endpoint::start_cache(std::uint64_t locked_limit) {
   memory::RegistrationCache::Limits limits{kMostCachedRegistrations, settings_.regcache_size};
   if (limits.bytes == kAuto) {
+    if (may_lock_more_than(locked_limit)) locked_limit = UINT64_MAX;
     limits.bytes = std::min(kDefaultCacheBytes, locked_limit / 2 / engine_.devices().size());
   }
   for (const auto& device : engine_.devices()) {

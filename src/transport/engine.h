@@ -17,8 +17,8 @@ namespace ibnem::transport {
 // The data path: packets, credits and reads on connected queue pairs.
 //
 // Each public method takes the data lock, and holds it for no verbs call but posting and polling.
-// The private ones expect it held. Those for the service threads also expect the control lock,
-// which is always taken first.
+// The private ones expect it held. Those for the service threads, flush_if_due aside, also expect
+// the control lock, which is always taken first.
 class Engine {
  public:
   Engine(const ibnem_config& config, const Settings& settings, const MemoryPlan& plan,
@@ -27,7 +27,7 @@ class Engine {
   enum class Found { kNothing, kCompletions, kDeliveries };
 
   // For the calling thread: records.cpp, send.cpp, pull.cpp, delivery.cpp, streams.cpp.
-  bool send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes);
+  ibnem_sent send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes);
   bool try_send(Stream& stream, const void* header, std::size_t header_bytes, const void* data,
                 std::size_t data_bytes);
   ibnem_status submit(Stream& stream, ibnem_op& op);
@@ -94,6 +94,7 @@ class Engine {
   inline void post(Link& link, ibv_send_wr& request, bool signal);
 
   // records.cpp
+  ibnem_sent start_packet(Stream& stream, ibnem_record record, const void* data, std::size_t bytes);
   bool keep_open(Stream& stream, memory::Vbuf& vbuf);
   void flush_open(Actor actor);
 
@@ -114,7 +115,13 @@ class Engine {
   void settle(Stream& stream, Pull& pull);
 
   // completions.cpp
-  int drain(Adapter& adapter, Actor actor);
+  static constexpr int kBatch = 16;
+  using Batch = std::array<ibv_wc, kBatch>;
+  inline bool deliver_at_once(Adapter& adapter, const ibv_wc& completion, Lock& lock);
+  inline void take_back_lent();
+  static inline int collect(Adapter& adapter, Batch& batch);
+  void act_on(Adapter& adapter, std::span<const ibv_wc> completions, Actor actor);
+  int drain(Adapter& adapter);
   void drain_all(Adapter& adapter);
   void on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor);
   Stream* validate(const Adapter& adapter, const ibv_wc& completion, const memory::Vbuf& vbuf,
@@ -125,6 +132,7 @@ class Engine {
   void refill(Adapter& adapter);
 
   // delivery.cpp
+  bool deliver_ready(Lock& lock);
   bool deliver(Stream& stream, Lock& lock);
   bool bind(Stream& stream, Lock& lock);
 
@@ -173,9 +181,12 @@ class Engine {
   std::uint64_t polls_at_tick_ = 0;
   bool bell_rung_ = false;
   bool wants_growth_ = true;
-  bool delivering_ = false;
   bool asleep_ = false;
   bool finalizing_ = false;
+
+  // The calling thread's alone.
+  memory::Vbuf* lent_ = nullptr;  // the buffer of the last packet that was delivered at once
+  bool delivering_ = false;
 
   // Guarded by the control lock.
   std::vector<Link*> dying_;

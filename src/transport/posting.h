@@ -67,7 +67,6 @@ inline void Engine::post_data(Stream& stream, memory::Vbuf& vbuf) {
 inline void Engine::retain(Stream& stream, memory::Vbuf& vbuf) {
   stream.retained.push(&vbuf);
   stream.stalled = false;
-  stream.carried = true;
   ++counters_.packets_sent;
   if (send_pool_.available() < low_water_ && send_pool_.can_grow() &&
       !std::exchange(wants_growth_, true)) {
@@ -80,7 +79,7 @@ inline void Engine::retain(Stream& stream, memory::Vbuf& vbuf) {
 }
 
 // The bookkeeping comes second, while the packet travels.
-inline void Engine::transmit(Stream& stream, memory::Vbuf& vbuf) {
+[[gnu::always_inline]] inline void Engine::transmit(Stream& stream, memory::Vbuf& vbuf) {
   vbuf.serial = stream.out.take();
   post_data(stream, vbuf);
   retain(stream, vbuf);

@@ -8,6 +8,8 @@ namespace {
 
 // Below this a second read costs more than it saves.
 constexpr std::size_t kLeastStriped = 128 << 10;
+// While other pulls keep the links busy, cutting one up only adds reads.
+constexpr std::size_t kLeastPieceWhenBusy = 1 << 20;
 // Bounds what a fault makes us read again.
 constexpr std::size_t kLargestPiece = 16 << 20;
 // Leaves most of the send queue to packets.
@@ -79,8 +81,9 @@ bool Engine::read_piece(Stream& stream, Pull& pull) {
   if (chosen == nullptr) return false;
 
   const double fraction = pull.bytes < kLeastStriped ? 1 : weight(*chosen) / total_weight;
-  const std::size_t share =
-      (static_cast<std::size_t>(static_cast<double>(pull.bytes) * fraction) / 4096 + 1) * 4096;
+  const std::size_t share = std::max(
+      (static_cast<std::size_t>(static_cast<double>(pull.bytes) * fraction) / 4096 + 1) * 4096,
+      stream.open_pulls > 1 ? kLeastPieceWhenBusy : 0);
   Pull::Piece& rest = pull.to_read.back();
   const Pull::Piece piece{
       rest.offset, std::min<std::size_t>({rest.bytes, share, kLargestPiece, chosen->max_read})};

@@ -1,5 +1,7 @@
 // Small messages. A lone one goes at once. Those of a burst gather in an open packet, which has its
 // credit and its place in the stream, and goes when it is full, at the next poll, or on a timer.
+#include <ibnem/copy.h>
+
 #include "transport/posting.h"
 
 namespace ibnem::transport {
@@ -11,31 +13,40 @@ using memory::Vbuf;
 // window of credits stands for.
 constexpr std::uint8_t kRecordsInPacket = 32;
 
-void append(Vbuf& vbuf, ibnem_record record, const void* data, std::size_t bytes) {
+inline void append(Vbuf& vbuf, ibnem_record record, const void* data, std::size_t bytes) {
   std::byte* to = vbuf.data + vbuf.length;
   vbuf.length += sizeof record + bytes;
   std::memcpy(to, &record, sizeof record);
-  if (bytes != 0) std::memcpy(to + sizeof record, data, bytes);
+  ibnem_copy(to + sizeof record, data, bytes);
 }
 
 }  // namespace
 
-bool Engine::send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes) {
+ibnem_sent Engine::send_record(Stream& stream, ibnem_record record, const void* data,
+                               std::size_t bytes) {
   const Guard guard(mutex_);
   const std::size_t size = sizeof record + bytes;
-  if (size <= stream.open_room) {
-    stream.open_room -= size;
-    ++counters_.messages_coalesced;
-    append(*stream.open, record, data, bytes);
-    if (--stream.open_records == 0 || stream.open_room < size) pump(stream, Actor::kCaller);
-    return true;
-  }
-  if (!may_send_at_once(stream, wire::kHeaderSize + size)) return false;
+  if (size > stream.open_room) return start_packet(stream, record, data, bytes);
+  stream.open_room -= size;
+  ++counters_.messages_coalesced;
+  const bool full = --stream.open_records == 0 || stream.open_room < size;
+  append(*stream.open, record, data, bytes);
+  if (full) pump(stream, Actor::kCaller);
+  return IBNEM_SENT;
+}
+
+[[gnu::noinline]] ibnem_sent Engine::start_packet(Stream& stream, ibnem_record record,
+                                                  const void* data, std::size_t bytes) {
+  if (!may_send_at_once(stream, wire::kHeaderSize + sizeof record + bytes)) return IBNEM_NOT_SENT;
   Vbuf& vbuf = *send_pool_.acquire();
   vbuf.length = wire::kHeaderSize;
+  stream.carried = true;
   append(vbuf, record, data, bytes);
-  if (stream.burst.begins(polls_) || !keep_open(stream, vbuf)) transmit(stream, vbuf);
-  return true;
+  const bool first = stream.burst.begins(polls_);
+  if (!first && keep_open(stream, vbuf)) return IBNEM_AWAITS_COMPANY;
+  transmit(stream, vbuf);
+  if (first && flush_timer_.running()) stream.burst.extend(Clock::now());
+  return IBNEM_SENT;
 }
 
 bool Engine::keep_open(Stream& stream, Vbuf& vbuf) {

@@ -30,6 +30,7 @@ bool Engine::try_send(Stream& stream, const void* header, std::size_t header_byt
   std::memcpy(vbuf.data + kHeaderSize, header, header_bytes);
   if (data_bytes != 0) std::memcpy(vbuf.data + kHeaderSize + header_bytes, data, data_bytes);
   vbuf.length = bytes;
+  stream.carried = true;
   transmit(stream, vbuf);
   return true;
 }

@@ -11,12 +11,12 @@ bool Wait::fired(int fd) const {
 
 Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const Doorbell& bell, const Log& log,
                                                             const verbs::Locality& locality,
-                                                            Serve serve) {
+                                                            Duties duties) {
   auto service = std::make_unique<ServiceThread>(bell);
   auto thread = start_thread("ibnem-service",
-                             [self = service.get(), &log, locality, serve = std::move(serve)] {
+                             [self = service.get(), &log, locality, duties = std::move(duties)] {
                                locality.attract_this_thread();
-                               self->run(log, serve);
+                               self->run(log, duties);
                              });
   if (!thread) return thread.error();
   service->thread_ = std::move(*thread);
@@ -29,20 +29,28 @@ ServiceThread::~ServiceThread() {
   if (thread_.joinable()) thread_.join();
 }
 
-void ServiceThread::run(const Log& log, const Serve& serve) {
+void ServiceThread::run(const Log& log, const Duties& duties) {
   Wait wait;
-  while (!stopping_) {
+  for (bool called = true; !stopping_;) {
+    TimePoint now = Clock::now();
+    TimePoint flush_due = kNever;
     try {
-      wait = serve(wait);
-      wait.add(bell_.fd());
+      if (called || now >= wait.deadline) {
+        if (wait.fired(bell_.fd())) bell_.clear();
+        wait = duties.serve(wait);
+        wait.add(bell_.fd());
+        now = Clock::now();
+      }
+      flush_due = duties.flush(now);
     } catch (const std::bad_alloc&) {
       log.say("is out of memory");
-      wait = {{}, Clock::now() + 1s};
+      wait = {{}, now + 1s};
     }
-    const auto rest = std::max<std::chrono::nanoseconds>(wait.deadline - Clock::now(), 0ns);
+    const auto rest =
+        std::max<std::chrono::nanoseconds>(std::min(wait.deadline, flush_due) - now, 0ns);
     const timespec timeout{rest / 1s, (rest % 1s).count()};
-    ppoll(wait.sources.data(), wait.sources.size(), &timeout, nullptr);  // an error is a wake-up
-    if (wait.fired(bell_.fd())) bell_.clear();
+    // An error is a wake-up.
+    called = ppoll(wait.sources.data(), wait.sources.size(), &timeout, nullptr) != 0;
   }
 }
 

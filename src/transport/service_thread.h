@@ -27,15 +27,20 @@ struct Wait {
 // A thread that sleeps until its bell, its descriptors or its deadline call, and then serves.
 class ServiceThread {
  public:
-  using Serve = std::function<Wait(const Wait& woken)>;
+  struct Duties {
+    std::function<Wait(const Wait& woken)> serve;
+    // Cheap enough for every wake-up. Returns when it is next due.
+    std::function<TimePoint(TimePoint now)> flush;
+  };
 
   static Result<std::unique_ptr<ServiceThread>> start(const Doorbell& bell, const Log& log,
-                                                      const verbs::Locality& locality, Serve serve);
+                                                      const verbs::Locality& locality,
+                                                      Duties duties);
   explicit ServiceThread(const Doorbell& bell) : bell_(bell) {}
   ~ServiceThread();
 
  private:
-  void run(const Log& log, const Serve& serve);
+  void run(const Log& log, const Duties& duties);
 
   const Doorbell& bell_;
   std::atomic<bool> stopping_ = false;

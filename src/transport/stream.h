@@ -71,6 +71,10 @@ struct Link {
   }
   static std::uint32_t serial_in(std::uint64_t work_id) { return work_id >> 32; }
 
+  [[nodiscard]] bool reported(const ibv_wc& completion, unsigned on_adapter) const {
+    return qpn == completion.qp_num && adapter == on_adapter;
+  }
+
   Stream& stream;
   ibv_qp* qp;
   flow::SendSlots slots;
@@ -101,6 +105,11 @@ struct Stream : ibnem_stream {
 
   [[nodiscard]] bool has_work() const {
     return !queue.empty() || !retained.empty() || open_pulls != 0 || (dials && !announced);
+  }
+
+  // It is bound and up, and nothing waits for a credit or an acknowledgement.
+  [[nodiscard]] bool at_rest() const {
+    return outbound != nullptr && context != nullptr && queue.empty() && !held;
   }
 
   memory::Vbuf& take_unposted() {
