@@ -33,7 +33,7 @@ src_sim_libfabric_model_la_SOURCES = \
     src/sim/fabric/topology.cpp \
     src/sim/fabric/topology.h
 
-SIM_LINK = $(AM_V_GEN)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) -pthread $(LDFLAGS)
+SIM_LINK = $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) -pthread $(LDFLAGS)
 
 # libstdc++ is linked only if CXXFLAGS turn on its assertions.
 pkglib_LTLIBRARIES += src/sim/libibnem-sim.la
