@@ -18,6 +18,7 @@ readonly LANES=(
     "tsan:libibnem on the software adapter, under TSan"
     "quickstart:maint/quickstart, with MPICH's build if it is not cached"
     "tools:ibnem-graft, the install and the scripts in maint/"
+    "setup:the choice of ports, settings, MPI_T and ibnem-info on the software adapter"
     "mpi:MPI programs on the software adapter"
     "faults:MPI programs under the software adapter's faults"
     "osu:the OSU benchmarks on the software adapter"
@@ -108,6 +109,11 @@ lane_tools() {
     run_suite test/tools/run "$PREFIX_DIR" "${FULL[@]}"
 }
 
+lane_setup() {
+    build_install
+    run_suite test/setup/run "$PREFIX_DIR"
+}
+
 lane_mpi() {
     build_install
     run_suite test/mpi/run "$PREFIX_DIR" "${FULL[@]}"
@@ -145,5 +151,6 @@ lane_softroce() {
         on_softroce "$kernel" test/verbs/run "$TREES/plain"
         on_softroce "$kernel" test/osu/run-softroce "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
         ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/mpi/run-softroce "$PREFIX_DIR" --full
+        ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/setup/run-softroce "$PREFIX_DIR"
     done
 }

@@ -88,6 +88,14 @@ make_libmpi() {
     cp -P lib/.libs/libmpi.so* "$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/lib/"
 }
 
+# A build tree holds its own path, so in a cache that was moved or copied it is of no use.
+discard_moved_build() {
+    local makefile=$MPICH_ENTRY/obj/Makefile built_in
+    [[ -f $makefile ]] || return 0
+    built_in=$(sed -n 's/^abs_top_builddir = //p' "$makefile")
+    [[ $built_in -ef $MPICH_ENTRY/obj ]] || rm -rf "$MPICH_ENTRY"/{obj,configure.stamp}
+}
+
 # All that libmpi takes from ibnem at build time. libibnem's code is not among it.
 glue_state() {
     (
@@ -106,6 +114,7 @@ build_mpich() {
     rm -f "$MPICH_ENTRY/glue.stamp"
     copy_libibnem_to_entry "$prefix"
     step "Grafting the netmod into MPICH" mpich-graft "$prefix/bin/ibnem-graft" "$MPICH_ENTRY/src"
+    discard_moved_build
     configure_mpich_if_needed
     if [[ -f $MPICH_ENTRY/stage.stamp ]]; then
         step "Compiling the netmod and linking libmpi" mpich-make in_mpich_tree make_libmpi

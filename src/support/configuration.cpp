@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -98,9 +97,7 @@ std::vector<Assignment> read_environment() {
 Configuration Configuration::load() {
   const char* named = std::getenv(concat(kSettingPrefix, "SITE_FILE").c_str());
   std::string path(trim(named != nullptr ? named : ""));
-  if (path.empty() && (access(default_site_file(), F_OK) == 0 || errno != ENOENT)) {
-    path = default_site_file();
-  }
+  if (path.empty() && access(default_site_file(), F_OK) == 0) path = default_site_file();
   auto file = path.empty() ? SiteFile{} : read_site_file(path);
   Configuration configuration(read_environment(), file ? *file : SiteFile{});
   if (!file) {
@@ -173,18 +170,21 @@ const Configuration::Candidate* Configuration::in_force(std::string_view setting
   return nullptr;
 }
 
-bool Configuration::drop_alias(std::string_view setting, std::string_view why) {
+bool Configuration::from_alias(std::string_view setting) const {
   const Candidate* candidate = in_force(setting);
-  if (candidate == nullptr || !candidate->alias) return false;
+  return candidate != nullptr && candidate->alias;
+}
+
+bool Configuration::drop_alias(std::string_view setting, std::string_view why) {
+  if (!from_alias(setting)) return false;
+  const Candidate* candidate = in_force(setting);
   warnings_.push_back(concat("ignores ", quoted(candidate->given), ": ", why, "."));
   candidates_.erase(candidates_.begin() + (candidate - candidates_.data()));
   return true;
 }
 
-bool Configuration::reject_alias(std::string_view setting, std::string_view why) {
-  if (!drop_alias(setting, why)) return false;
-  resolve();
-  return true;
+void Configuration::reject_alias(std::string_view setting, std::string_view why) {
+  if (drop_alias(setting, why)) resolve();
 }
 
 void Configuration::assign_all() {

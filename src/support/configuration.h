@@ -16,8 +16,9 @@ class Configuration {
   explicit Configuration(const std::vector<Assignment>& environment = {},
                          const SiteFile& file = {});
 
-  // If `setting` has its value from an alias, ignores that alias with a warning and returns true.
-  bool reject_alias(std::string_view setting, std::string_view why);
+  [[nodiscard]] bool from_alias(std::string_view setting) const;
+  // If `setting` has its value from an alias, ignores that alias with a warning.
+  void reject_alias(std::string_view setting, std::string_view why);
 
   // A setting with a bad value has its default here.
   [[nodiscard]] const Settings& settings() const { return settings_; }

@@ -33,6 +33,9 @@ constexpr auto kSettings = std::to_array<Setting>({
      "Largest path MTU. Two processes use the smallest of their ports' and their settings."},
     {"SERVICE_LEVEL", Number{&Settings::service_level, 0, 15}, "0",
      "Service level of all traffic."},
+    {"TRAFFIC_CLASS", Number{&Settings::traffic_class, 0, 255}, "0",
+     "Traffic class of routed packets. On RoCE v2 it is four times the DSCP that selects the "
+     "switches' lossless queue."},
     {"SRQ_SIZE", Number{&Settings::srq_size, 2, 65536}, "128",
      "Receives that each adapter's shared receive queue holds at first, and when traffic is "
      "light."},

@@ -26,6 +26,7 @@ struct Settings {
   std::uint64_t pkey;
   std::uint64_t mtu;  // an ibv_mtu, or 0 for the port's own
   std::uint64_t service_level;
+  std::uint64_t traffic_class;
   std::uint64_t srq_size;
   std::uint64_t srq_limit;
   std::uint64_t srq_max_size;

@@ -131,6 +131,7 @@ Port query_port(const Device& device, std::uint8_t number, const Settings& setti
   port.name = concat(device.name(), ":", number);
   port.number = number;
   port.service_level = settings.service_level;
+  port.traffic_class = settings.traffic_class;
   if (const auto failure = fill(device, settings, port)) port.trouble = failure->message;
   port.address.active = port.trouble.empty();
   return port;
@@ -158,6 +159,7 @@ ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits, const Por
     vector.is_global = 1;
     std::memcpy(vector.grh.dgid.raw, remote.gid.data(), remote.gid.size());
     vector.grh.sgid_index = local.gid_index;
+    vector.grh.traffic_class = local.traffic_class;
     vector.grh.hop_limit = 64;
   }
   return vector;

@@ -42,6 +42,7 @@ struct Port {
   std::uint8_t number = 0;
   std::uint8_t gid_index = 0;
   std::uint8_t service_level = 0;
+  std::uint8_t traffic_class = 0;
   std::string trouble;  // why it is not active
 };
 

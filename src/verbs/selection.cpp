@@ -195,7 +195,7 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
 
 void reject_absent_aliases(Configuration& configuration) {
   const Settings& settings = configuration.settings();
-  if (settings.devices.empty() && settings.port == kAuto) return;
+  if (!configuration.from_alias("DEVICES") && !configuration.from_alias("PORT")) return;
   auto names = list_devices();
   if (!names) return;
   std::vector<std::string> unopened;

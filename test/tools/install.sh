@@ -3,7 +3,16 @@
 
 has_public_files() {
     ls "$PREFIX_DIR"/{bin/{mpiexec,mpicc,ibnem-info,ibnem-sim,ibnem-graft},include/mpi.h} \
-        "$PREFIX_DIR"/lib/{libmpi.so.12,libibnem.so}
+        "$PREFIX_DIR"/lib/{libmpi.so.12,libmpich.so.12,libibnem.so} \
+        "$PREFIX_DIR"/share/{man/man7/ibnem.7,doc/ibnem/LICENSE,ibnem/modulefiles/ibnem/*}
+}
+
+pkg_config_finds_libibnem() {
+    local flags
+    read -ra flags < <(PKG_CONFIG_PATH=$PREFIX_DIR/lib/pkgconfig pkg-config --cflags --libs ibnem)
+    printf '#include <ibnem/ibnem.h>\nint main(void) { return !ibnem_group_hash(""); }\n' |
+        "${CC:-gcc}" -x c - -o "$WORK/linked" "${flags[@]}"
+    LD_LIBRARY_PATH=$PREFIX_DIR/lib "$WORK/linked"
 }
 
 run_paths_stay_inside() {
@@ -57,7 +66,19 @@ rebuilds_nothing() {
         \( -name '*.o' -o -name 'libmpi*' \) | refute grep .
 }
 
+keeps_only_an_unmoved_build() {
+    . "$ROOT_DIR/maint/lib/mpich-build.sh"
+    MPICH_ENTRY=$WORK/entry
+    mkdir -p "$MPICH_ENTRY/obj"
+    echo "abs_top_builddir = $MPICH_ENTRY/obj" >"$MPICH_ENTRY/obj/Makefile"
+    discard_moved_build
+    cp -R "$MPICH_ENTRY" "$WORK/copied-entry"
+    MPICH_ENTRY=$WORK/copied-entry discard_moved_build
+    [[ -d $MPICH_ENTRY/obj && ! -e $WORK/copied-entry/obj ]]
+}
+
 check "the install has its public files" has_public_files
+check "pkg-config finds libibnem" pkg_config_finds_libibnem
 check "every run path lies in the prefix" run_paths_stay_inside
 check "no script or header names the cache" scripts_name_no_other_prefix
 check "mpicc links with the prefix's libmpi and libibnem" compiles_c_against_the_prefix
@@ -66,4 +87,5 @@ if have gfortran; then
 else
     skip "Fortran: there is no gfortran"
 fi
+check "a cached build of MPICH is dropped if it was moved, and only then" keeps_only_an_unmoved_build
 check "a second quickstart rebuilds nothing" rebuilds_nothing

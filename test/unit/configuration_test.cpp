@@ -233,6 +233,13 @@ TEST(Port, ChoosesThePartitionKeyByValue) {
   EXPECT_FALSE(verbs::choose_pkey_index(table, 0x8003));
 }
 
+TEST(Port, MarksItsTrafficAsAsked) {
+  const verbs::Port port{.address = {.needs_grh = true}, .service_level = 3, .traffic_class = 106};
+  const ibv_ah_attr vector = verbs::address_vector(port, 0, port.address, 0);
+  EXPECT_EQ(vector.sl, 3);
+  EXPECT_EQ(vector.grh.traffic_class, 106);
+}
+
 TEST(Port, TellsNetworksApart) {
   const auto port = [](std::array<std::uint8_t, 16> gid, std::uint16_t manager) {
     return verbs::Port{.address = {.gid = gid}, .manager_lid = manager};

@@ -19,12 +19,13 @@ Finding check_locked_memory(const Node& node) {
       node.configuration.settings(), node.locked_limit, selection.devices.size(),
       selection.ports.size() * connection::ContactPort::pinned_bytes());
   if (!plan) return {Finding::kFailed, subject, concat("a rank ", plan.error().message)};
+  const std::uint64_t bytes = std::min(plan->cap, kAmpleLockedMemory);
   // The adapter has the last word: its own limits and a cgroup's are not in the rlimit.
-  if (const auto pages = memory::PinnedPages::create(plan->cap, selection.devices); !pages) {
+  if (const auto pages = memory::PinnedPages::create(bytes, selection.devices); !pages) {
     return {Finding::kFailed, subject, concat("a rank ", pages.error().message)};
   }
   const std::string facts = concat("the limit is ", describe_locked_limit(node.locked_limit),
-                                   ", and ", format_bytes(plan->cap), " of buffers were pinned");
+                                   ", and ", format_bytes(bytes), " of buffers were pinned");
   if (node.locked_limit >= kAmpleLockedMemory) return {Finding::kOk, subject, facts};
   return {Finding::kWarning, subject,
           concat(facts,

@@ -1,0 +1,86 @@
+# shellcheck shell=bash disable=SC2154  # run sets the variables
+# ibnem-info, and the pages that repeat what the tools print.
+
+describes_the_node() {
+    MV2_SRQ_SIZE=64 MV2_CPU_MAPPING=0 info DEVICES=sim0:2 REGCACHE_SIZE=0 --set max_qp=99 -- --json
+    holds '.passed_over == [{port: "sim0:1", reason: "DEVICES leaves it out"}]
+        and .adapters[0].limits.max_qp == 99 and .path_migration.available
+        and (.registration_cache.available | not) and .unused == ["MV2_CPU_MAPPING"]
+        and (.settings | [.DEVICES, .SRQ_SIZE, .CREDITS] | map(.value, .origin))
+            == ["sim0:2", "environment", "64", "MV2_SRQ_SIZE", "64", "default"]
+        and (.settings | all(.help != ""))'
+    info --link roce
+    said "path migration: off, because" "address ::ffff:10." "CREDITS = 64 (default)"
+    refute info CREDITS=lots --hcas 0 -- --json
+    holds '.chosen == [] and (.errors | length) == 2'
+}
+
+healthy_node() {
+    info --hcas 2 --set '*.1.2:state=down' -- --check
+    said "ok       port sim1:1: a send and an RDMA read" "warning  port sim1:2: its link is down"
+    info --link roce --fault delay -- --check --json
+    holds .healthy
+}
+
+# unfit WORDS ARGUMENT...
+unfit() {
+    refute info "${@:2}" -- --check
+    grep "^FAILED .*$1" "$scratch/output"
+}
+
+unfit_nodes() {
+    unfit "ibnem-sim -- mpiexec" --hcas 0
+    unfit "CREDITS=lots" CREDITS=lots
+    unfit "sim0:2: its link is down" DEVICES=sim0 --set '*.0.2:state=down'
+    unfit "loopback transfer failed" ACK_TIMEOUT=1 --fault ack-loss:rate=1
+    unfit "ulimit -l unlimited" --set memlock=64K
+    ulimit -l 64
+    unfit 'limit is 64 KiB. Raise it with "ulimit -l unlimited"'
+}
+
+stats_of() { "$prefix/bin/ibnem-info" --stats "$@" >"$scratch/output" 2>&1; }
+
+sums_up_a_job() {
+    carried 3 load all-to-all
+    stats_of "$stats" --json
+    holds ".processes == 3 and .links == [] and .counters.connections.total == 6
+        and .counters.packets_sent.total == $(counter_sum "$stats" packets_sent)"
+    rm "$stats"/rank1-*
+    echo '{"rank": 1, "packets' >"$stats/cut.json"
+    stats_of "$stats"
+    said "trouble: rank 1 left no counter file" "cut.json: it is not JSON"
+    refute stats_of "$scratch/absent"
+    said "no counter file in $scratch/absent (No such file"
+}
+
+points_at_the_bad_link() {
+    carried --ports 1 --lmc 0 --fault qp-error:host=2,after=40 3 load flood
+    stats_of "$stats" --json
+    holds '(.links | length > 0 and all(.from + .to | contains("rank 2")))
+        and any(.troubles[]; .counter == "reconnects")'
+    stats_of "$stats"
+    grep '^link: rank .*, port sim0:1, to rank' "$scratch/output"
+}
+
+man_pages_name_every_option() {
+    local tool option
+    for tool in ibnem-info ibnem-sim ibnem-graft; do
+        while read -r option; do
+            grep -qF -- "${option//-/\\-}" "$prefix/share/man/man1/$tool.1" ||
+                { echo "man/$tool.1 lacks $option" && false; }
+        done < <("$prefix/bin/$tool" --help | grep '^  -' | grep -oE -- '--[a-z-]+')
+    done
+}
+
+manual_lists_every_alias() {
+    diff <("$prefix/bin/ibnem-info" --aliases) \
+        <(sed -n '/^| Variable | Sets /,/^$/{/^|/p}' "$here/../../docs/migrating.md")
+}
+
+check "ibnem-info gives the choice, the limits and each setting's origin" describes_the_node
+check "--check passes a healthy node" healthy_node
+check "--check fails an unfit one, with a remedy" unfit_nodes
+check "--stats sums up a job, and misses a rank" sums_up_a_job
+check "--stats points at the link that failed" points_at_the_bad_link
+check "the man pages name every option" man_pages_name_every_option
+check "the manual lists every MVAPICH2 variable" manual_lists_every_alias
