@@ -71,6 +71,17 @@ Op& End::send(std::string data, bool packed) {
   return op;
 }
 
+void End::send_record(std::size_t bytes) {
+  ibnem_record record{};
+  const std::string data = pattern(sizeof record + bytes, sent.size());
+  std::memcpy(&record, data.data(), sizeof record);
+  if (ibnem_send_record(stream, record, &data[sizeof record], bytes) == IBNEM_NOT_SENT) {
+    send(data);
+  } else {
+    sent += data;
+  }
+}
+
 Op& End::pull(const ibnem_keys& keys) {
   Op& op = ops.emplace_back();
   op.data.resize(keys.bytes);
@@ -134,6 +145,11 @@ std::uint64_t Node::counter(const char* name) const {
 
 void Node::poll() const {
   ibnem_poll(endpoint_, IBNEM_TESTING);
+}
+
+void Node::wait() const {
+  if (const std::int64_t sleep = ibnem_poll(endpoint_, IBNEM_WAITING))
+    ibnem_sleep(endpoint_, sleep);
 }
 
 bool run_until(const std::vector<const Node*>& nodes, const std::function<bool()>& condition,

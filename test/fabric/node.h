@@ -32,6 +32,8 @@ struct End {
   // The ops live as long as the End.
   Op& send(std::string data, bool packed = false);
   Op& pull(const ibnem_keys& keys);
+  // A record of `bytes` and its header, or an ordinary send of the same if that has to wait.
+  void send_record(std::size_t bytes);
 
   Node& node;
   ibnem_stream* stream = nullptr;
@@ -60,6 +62,8 @@ class Node {
   [[nodiscard]] ibnem_endpoint* endpoint() const { return endpoint_; }
   [[nodiscard]] std::uint64_t counter(const char* name) const;
   void poll() const;
+  // Polls, and sleeps if libibnem says so.
+  void wait() const;
 
   std::deque<End> ends;
   ibnem_binding binding = IBNEM_BOUND;

@@ -35,6 +35,7 @@ class TwoNodes : public testing::Test {
   bool round_of_traffic() {
     const Offer offer(b, pattern(300000, ++rounds_));
     a.to(b).send(pattern(20000, rounds_), rounds_ % 2 == 0);
+    for (unsigned i = 0; i < 40; ++i) b.to(a).send_record(i);
     const Op& pull = a.to(b).pull(offer.keys);
     const bool good =
         exchange(a, b) && run_until({&a, &b}, [&] { return pull.result != IBNEM_PENDING; }) &&

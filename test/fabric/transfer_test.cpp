@@ -1,6 +1,8 @@
 // Packets, credits, buffers and RDMA reads.
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include <random>
 
 #include "node.h"
@@ -50,6 +52,52 @@ TEST(Transfer, ParkedPacketsAreAcknowledgedButEarnNoCredit) {
   ASSERT_TRUE(run_until({&a}, [&] { return b.counter("acks_sent") > 0; }));
   EXPECT_FALSE(run_until(
       {&a}, [&] { return a.counter("packets_sent") > 8; }, std::chrono::milliseconds(100)));
+  EXPECT_TRUE(exchange(a, b));
+}
+
+TEST(Transfer, ABurstSharesPacketsAndItsTailNeedsNoPoll) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  End& from = a.to(b);
+  const End& at = b.to(a);
+  for (int burst = 0; burst < 5 || (burst < 1000 && a.counter("messages_coalesced") == 0);
+       ++burst) {
+    for (unsigned i = 0; i < 100; ++i) from.send_record(i % 40);
+    from.send("an ordinary send must not overtake");
+    for (unsigned i = 0; i < 25; ++i) from.send_record(8);
+    ASSERT_TRUE(run_until({&b}, [&] { return at.received.size() == from.sent.size(); }));
+  }
+  EXPECT_TRUE(at.received == from.sent);
+  EXPECT_GT(a.counter("messages_coalesced"), 0U);
+}
+
+TEST(Transfer, AHeldSenderGetsNoCreditsBack) {
+  Node a(0, {{"CREDITS", "8"}});
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  ibnem_hold(b.to(a).stream, 1);
+  for (unsigned i = 0; i < 20; ++i) a.to(b).send(pattern(100, i));
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return b.to(a).received.size() == 900; }));
+  EXPECT_FALSE(run_until(
+      {&a, &b}, [&] { return a.counter("packets_sent") > 9; }, std::chrono::milliseconds(100)));
+  ibnem_hold(b.to(a).stream, 0);
+  EXPECT_TRUE(exchange(a, b));
+}
+
+TEST(Transfer, AWaitingRankSleepsAndStillReceives) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  for (unsigned i = 0; i < 20; ++i) {
+    const std::uint64_t sleeps = b.counter("idle_sleeps");
+    std::thread sender([&] {
+      EXPECT_TRUE(run_until({}, [&] { return b.counter("idle_sleeps") > sleeps; }));
+      a.to(b).send(pattern(100, i));
+    });
+    while (b.to(a).received.size() < 100 * (i + 2)) b.wait();
+    sender.join();
+  }
   EXPECT_TRUE(exchange(a, b));
 }
 
