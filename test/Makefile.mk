@@ -14,6 +14,7 @@ test_unit_unit_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)
 
 check_PROGRAMS += test/fabric/fabric_tests
 test_fabric_fabric_tests_SOURCES = \
+	test/fabric/events_test.cpp \
 	test/fabric/life_cycle_test.cpp \
 	test/fabric/node.cpp \
 	test/fabric/node.h \

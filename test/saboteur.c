@@ -50,3 +50,10 @@ int break_a_pair(unsigned choice) {
   pthread_mutex_unlock(&guard);
   return broken;
 }
+
+struct ibv_qp* a_connected_pair(void) {
+  pthread_mutex_lock(&guard);
+  struct ibv_qp* pair = count > 0 ? pairs[0] : NULL;
+  pthread_mutex_unlock(&guard);
+  return pair;
+}

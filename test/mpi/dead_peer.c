@@ -8,13 +8,16 @@
 
 #define WORLD MPI_COMM_WORLD
 
-enum { kVictim = 1, kLarge = 1 << 20 };
+enum { kVictim = 1, kLarge = 1 << 20, kWildcardTag = 50 };
 
 static void expect_failure(MPI_Request* request) {
   CHECK(error_class(MPI_Wait(request, MPI_STATUS_IGNORE)) == MPIX_ERR_PROC_FAILED);
 }
 
-static void survivors_talk(void) {
+/* The wildcard receive was posted before the loss. */
+static void survivors_talk(MPI_Request* wildcard) {
+  if (rank == 2) MPI_Send(NULL, 0, MPI_BYTE, 0, kWildcardTag, WORLD);
+  CHECK(MPI_Wait(wildcard, MPI_STATUS_IGNORE) == MPI_SUCCESS);
   if (rank == 2 || rank == 3) send_checked(kLarge, 0, 1, WORLD);
   for (int from = 2; rank == 0 && from <= 3; ++from) receive_checked(kLarge, from, 1, WORLD);
 }
@@ -32,7 +35,9 @@ static void lose_a_peer(void (*vanish)(void)) {
     vanish();
     return;
   }
+  MPI_Request wildcard = MPI_REQUEST_NULL;
   if (rank == 0) {
+    MPI_Irecv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, kWildcardTag, WORLD, &wildcard);
     MPI_Probe(kVictim, 7, WORLD, MPI_STATUS_IGNORE);
     send_checked(8, kVictim, 0, WORLD);
     MPI_Isend(buffers[0], kLarge, MPI_BYTE, kVictim, 1, WORLD, &requests[0]);
@@ -48,7 +53,8 @@ static void lose_a_peer(void (*vanish)(void)) {
     MPI_Irecv(buffers[0], 8, MPI_BYTE, kVictim, 0, WORLD, &requests[0]);
     expect_failure(&requests[0]);
   }
-  survivors_talk();
+  survivors_talk(&wildcard);
+  CHECK(error_class(MPI_Barrier(WORLD)) != MPI_SUCCESS);
   if (rank == 0) printf("the survivors went on\n");
 }
 
