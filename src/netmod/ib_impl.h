@@ -121,7 +121,7 @@ int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status);
 void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offer* offer);
 void MPID_nem_ib_stop_waiting(MPIR_Request* request);
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
-int MPID_nem_ib_fail_request(MPIR_Request* request);
+int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
 int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
 
 /* ib_watch.c */

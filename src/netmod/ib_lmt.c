@@ -24,7 +24,7 @@ static int send_control(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, void* data, siz
 }
 
 int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request) {
-  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(request);
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
   int mpi_errno = ib_vc(vc)->stream == NULL ? MPID_nem_ib_open(vc) : MPI_SUCCESS;
   if (mpi_errno != MPI_SUCCESS) return mpi_errno;
 
@@ -42,7 +42,7 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
 }
 
 int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie) {
-  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_fail_request(request);
+  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_fail_request(vc, request);
   bool contiguous = false;
   void* start = NULL;
   describe_buffer(request, &contiguous, &start);
@@ -70,7 +70,7 @@ int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status) {
   } packet;
   memset(&packet, 0, sizeof packet);
   if (status == IBNEM_FAILED || ib_vc(vc)->stream == NULL) {
-    return MPID_nem_ib_fail_request(request);
+    return MPID_nem_ib_fail_request(vc, request);
   }
   MPIR_STATUS_SET_COUNT(request->status, request->ch.lmt_data_sz); /* less, if truncated */
   if (status == IBNEM_USE_COPY) {

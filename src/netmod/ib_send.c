@@ -16,7 +16,7 @@ static inline bool try_send(MPIDI_VC_t* vc, void* header, void* data, intptr_t d
 
 int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status) {
   int complete = 0;
-  if (status != IBNEM_OK) return MPID_nem_ib_fail_request(request);
+  if (status != IBNEM_OK) return MPID_nem_ib_fail_request(request->ch.vc, request);
   if (request->dev.OnDataAvail == NULL) return MPID_Request_complete(request);
   return request->dev.OnDataAvail(request->ch.vc, request, &complete);
 }

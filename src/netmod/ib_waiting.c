@@ -40,9 +40,14 @@ void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet) {
   if (request != NULL) MPID_nem_ib_stop_waiting(request);
 }
 
-/* A bare class: MPICH remembers the details of only 128 codes, and libibnem has logged them. */
-int MPID_nem_ib_fail_request(MPIR_Request* request) {
-  request->status.MPI_ERROR = MPIX_ERR_PROC_FAILED;
+static void mark_failed(MPIDI_VC_t* vc, MPIR_Request* request) {
+  request->status.MPI_ERROR =
+      MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
+                           MPIX_ERR_PROC_FAILED, "**comm_fail", "**comm_fail %d", vc->pg_rank);
+}
+
+int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request) {
+  mark_failed(vc, request);
   return MPID_Request_complete(request);
 }
 
@@ -55,9 +60,9 @@ static int fail_arriving(MPIDI_VC_t* vc) {
     return MPI_SUCCESS;
   }
   if (request->dev.OnDataAvail != MPIDI_CH3_ReqHandler_UnpackUEBufComplete) {
-    return MPID_nem_ib_fail_request(request);
+    return MPID_nem_ib_fail_request(vc, request);
   }
-  request->status.MPI_ERROR = MPIX_ERR_PROC_FAILED;
+  mark_failed(vc, request);
   return request->dev.OnDataAvail(vc, request, &complete);
 }
 
@@ -67,7 +72,7 @@ int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc) {
     MPIR_Request* request = ib_vc(vc)->waiting;
     MPID_nem_ib_stop_waiting(request);
     MPIR_cc_set(&request->cc, 1); /* a cancel may be waiting for an answer as well */
-    mpi_errno = MPID_nem_ib_fail_request(request);
+    mpi_errno = MPID_nem_ib_fail_request(vc, request);
   }
   return mpi_errno;
 }
