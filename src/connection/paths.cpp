@@ -77,9 +77,12 @@ std::vector<Path> PathMap::alternates(Path current, std::uint8_t mtu) const {
     return now.migrates && next.migrates && now.adapter == next.adapter && next.mtu >= mtu;
   };
   std::vector<Path> paths = candidates();
-  add_once(paths,
-           {current.local, current.remote, wrap_bits(current.local_bits + 1, local[current.local]),
-            wrap_bits(current.remote_bits + 1, remote[current.remote])});
+  // With one port, those that change one LID may be all that is left while the last path is dead.
+  const std::uint8_t local_bits = wrap_bits(current.local_bits + 1, local[current.local]);
+  const std::uint8_t remote_bits = wrap_bits(current.remote_bits + 1, remote[current.remote]);
+  add_once(paths, {current.local, current.remote, local_bits, remote_bits});
+  add_once(paths, {current.local, current.remote, current.local_bits, remote_bits});
+  add_once(paths, {current.local, current.remote, local_bits, current.remote_bits});
   std::erase_if(paths, [&](Path path) {
     return path == current || !promising(path) || !fits(local[current.local], local[path.local]) ||
            !fits(remote[current.remote], remote[path.remote]);
