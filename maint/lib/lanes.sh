@@ -44,7 +44,12 @@ build_test_tree() {
     )
 }
 
-build_plain() { build_test_tree plain "-O2 -g1" "all check"; }
+# The adapter and its tests. libibnem's tests have trees of their own, so only --full adds them.
+build_plain() {
+    local targets="ibnem-sim src/sim/libibnem-sim.la test/sim/sim_tests test/verbs/conformance"
+    ((${#FULL[@]} == 0)) || targets="all check"
+    build_test_tree plain "-O2 -g1" "$targets"
+}
 
 build_asan() {
     build_test_tree asan "-O1 -g1" "$1" --enable-debug --with-sanitizer=address,undefined
