@@ -31,6 +31,7 @@ END
 make_hdf5() {
     local sources
     unpack_debian_source hdf5
+    sed 's/@srcdir@/./' test/H5srcdir_str.h.in >test/H5srcdir_str.h
     read -ra sources < <(sed -n '/^testphdf5_SOURCES/,/[^\\]$/p' testpar/Makefile.am |
         grep -oE '\w+\.c' | sed 's|^|testpar/|' | xargs)
     # shellcheck disable=SC2046  # several flags
@@ -38,11 +39,11 @@ make_hdf5() {
         test/{h5test,testframe}.c $(pkg-config --libs hdf5-mpich) -lm
 }
 
-# The "external" build of conda-forge's MPICH is empty. A real one would be loaded in place of ours.
+# conda-forge's MPICH comes along, and would be loaded in place of ours.
 make_mpi4py() {
     micromamba create --yes --root-prefix "$PWD/root" --prefix "$PWD/env" --override-channels \
-        --channel conda-forge mpi4py=4 numpy 'mpich=4.*=external_*'
-    rm -rf root
+        --channel conda-forge mpi4py=4 numpy mpich
+    rm -r root env/lib/libmpi*.so*
 }
 
 make_app_if_missing() {
