@@ -20,6 +20,7 @@ libibnem_core_la_SOURCES = \
 	src/connection/peer.cpp \
 	src/connection/peer.h \
 	src/connection/rails.cpp \
+	src/connection/remote.h \
 	src/connection/site.cpp \
 	src/connection/site.h \
 	src/connection/state.h \
@@ -51,6 +52,7 @@ libibnem_core_la_SOURCES = \
 	src/support/light_lock.h \
 	src/support/log.cpp \
 	src/support/log.h \
+	src/support/note.h \
 	src/support/result.h \
 	src/support/setting_table.cpp \
 	src/support/settings.cpp \
@@ -62,6 +64,7 @@ libibnem_core_la_SOURCES = \
 	src/support/system.h \
 	src/support/text.cpp \
 	src/support/text.h \
+	src/support/timer_heap.h \
 	src/transport/adapter.cpp \
 	src/transport/adapter.h \
 	src/transport/c_interface.cpp \

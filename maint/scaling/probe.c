@@ -1,4 +1,4 @@
-/* What one rank holds at each stage of a job, for maint/scale. Each rank prints one JSON object.
+/* What one rank holds at each stage of a job, for maint/scale. The ranks print JSON objects.
  *
  * usage: probe ring|all */
 #define _GNU_SOURCE
@@ -93,22 +93,24 @@ static void all(void) {
   for (int lap = 0; lap < ranks; ++lap) shift(1);
   poll_for(0.5);
   const long heap_before = own_heap;
-  const long pairs_before = take_census().reliable_pairs;
+  const Census before = take_census();
   /* No rank may call a new peer before that peer has taken its measure. */
   for (int lap = 0; lap < ranks; ++lap) shift(1);
   for (int distance = 2; distance < ranks; ++distance) shift(distance);
   poll_for(0.5);
   const long heap_growth = own_heap - heap_before;
-  CHECK(pairs_before == 2 && heap_growth > 0);
+  CHECK(before.reliable_pairs == 2 && heap_growth > 0);
+  /* A rank whose pools changed has no figure, since their descriptors are on the heap too. */
+  const int steady = take_census().regions == before.regions;
+  if (steady) printf("{\"state_per_peer\": %ld}\n", heap_growth / (ranks - 3));
   MPI_Barrier(WORLD);
   all_to_all();
   const Census census = take_census();
   const struct ibv_qp_cap size = census.reliable_pair_size;
   printf(
-      "{\"state_per_peer\": %ld, \"pinned_peak\": %ld, \"pairs\": %ld, \"send_queue\": %u, "
-      "\"inline\": %u, \"polls\": %d}\n",
-      heap_growth / (ranks - 3), census.registered_bytes_peak, census.reliable_pairs,
-      size.max_send_wr, size.max_inline_data, poll_in_silence());
+      "{\"pinned_peak\": %ld, \"pairs\": %ld, \"send_queue\": %u, \"inline\": %u, \"polls\": %d}\n",
+      census.registered_bytes_peak, census.reliable_pairs, size.max_send_wr, size.max_inline_data,
+      poll_in_silence());
 }
 
 int main(int argc, char** argv) {

@@ -18,11 +18,11 @@ struct Fault {
 // What has happened on the data path since its connections last asked.
 struct News {
   std::vector<Fault> faults;
-  std::uint64_t packets_sent = 0;  // ever
-  bool progressed = false;         // data moved, or a probe was answered
-  bool confirmed = false;          // a packet came on a pair that is not started yet
-  bool has_work = false;           // something waits to be sent, acknowledged or read
+  bool progressed = false;  // data moved, or a probe was answered
+  bool confirmed = false;   // a packet came on a pair that is not started yet
+  bool has_work = false;    // something waits to be sent, acknowledged or read
   bool wants_rails = false;
+  bool migration_test_due = false;
   bool watched = false;  // the peer's death would matter even if it was never connected
   bool closing = false;
   bool abandoned = false;

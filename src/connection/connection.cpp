@@ -69,12 +69,12 @@ bool Connection::create_pair(Carrier::Purpose purpose) {
 
 ibv_ah_attr Connection::vector(wire::Path path) const {
   return verbs::address_vector(party_.site.ports()[path.local], path.local_bits,
-                               party_.remote.ports[path.remote], path.remote_bits);
+                               party_.remote.ports()[path.remote], path.remote_bits);
 }
 
 bool Connection::connect_pair(const wire::Datagram& peer) {
   const verbs::Port& local = party_.site.ports()[path_.local];
-  const verbs::PortAddress& remote = party_.remote.ports[path_.remote];
+  const verbs::PortAddress& remote = party_.remote.ports()[path_.remote];
   const Settings& settings = party_.site.settings;
   const wire::Terms terms = agree(party_.carrier.terms(local), peer.terms);
   mtu_ = std::min(local.address.mtu, remote.mtu);
@@ -100,7 +100,7 @@ bool Connection::connect_pair(const wire::Datagram& peer) {
 void Connection::report_route() {
   party_.carrier.route(lane_, path_.local,
                        std::min(party_.site.ports()[path_.local].address.gigabits,
-                                party_.remote.ports[path_.remote].gigabits));
+                                party_.remote.ports()[path_.remote].gigabits));
 }
 
 wire::Datagram Connection::datagram(Type type, wire::Path path) const {

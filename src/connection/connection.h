@@ -6,6 +6,7 @@
 
 #include "connection/party.h"
 #include "connection/state.h"
+#include "support/note.h"
 
 namespace ibnem::connection {
 
@@ -39,21 +40,21 @@ class Connection {
   [[nodiscard]] bool has_pair() const { return pair_ != nullptr; }
   // Whether it has come up since the last call.
   bool take_arrival() { return std::exchange(arrived_, false); }
-  [[nodiscard]] const std::string& obstacle() const { return obstacle_; }
+  [[nodiscard]] const Note& obstacle() const { return obstacle_; }
   flow::Backoff& backoff() { return backoff_; }
 
  private:
   struct Migration {
     enum class Phase : std::uint8_t { kUnarmed, kLoaded, kArmed };
-    Phase phase = Phase::kUnarmed;
-    wire::Path alternate;  // loaded, unless unarmed
 
     std::uint32_t serial = 0;
     std::uint32_t revisions = 0;  // of both ends' ports when it was loaded
 
     std::uint16_t remote_lid = 0;
-    bool awaits_answer = false;
-    bool announce = false;  // the log said that the alternate was used up
+    Phase phase = Phase::kUnarmed;
+    wire::Path alternate;  // loaded, unless unarmed
+    bool awaits_answer : 1 = false;
+    bool announce : 1 = false;  // the log said that the alternate was used up
     flow::Backoff backoff;
   };
 
@@ -81,15 +82,15 @@ class Connection {
 
   Party& party_;
   std::shared_ptr<verbs::QueuePair> pair_;
-  Epochs epochs_;
   flow::Backoff backoff_;
   Migration migration_;
-  wire::Path path_;
-  std::optional<wire::Path> answering_path_;  // answered a ping while path_ was silent
-  std::string obstacle_;                      // why the last attempt to connect failed here
+  Note obstacle_;  // why the last attempt to connect failed here
   TimePoint return_due_{};
+  Epochs epochs_;
   std::uint32_t psn_ = 0;
   std::uint32_t port_generation_ = 0;
+  wire::Path path_;
+  std::optional<wire::Path> answering_path_;  // answered a ping while path_ was silent
   std::uint8_t lane_;
   std::uint8_t mtu_ = 0;
   std::uint8_t returns_ = 0;

@@ -47,9 +47,9 @@ TimePoint Peer::tend_liveness(const News& news, TimePoint now) {
   if (main_.state() == State::kUp || troubled_since_ == kNever) return next_probe;
   if (now < troubled_since_ + timeout) return std::min(next_probe, troubled_since_ + timeout);
 
-  const std::string& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
+  const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
   give_up(concat("no path to it has worked for ", party_.site.settings.recovery_timeout, " s (",
-                 cause.empty() ? "it does not answer" : cause,
+                 cause.empty() ? "it does not answer" : cause.c_str(),
                  "). Check that it runs and that the fabric joins both nodes; to wait longer, "
                  "raise ",
                  kSettingPrefix, "RECOVERY_TIMEOUT"));

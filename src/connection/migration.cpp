@@ -16,7 +16,7 @@ constexpr std::uint8_t kMostReturns = 5;
 }  // namespace
 
 std::uint32_t Connection::revisions() const {
-  return party_.site.identity().revision + party_.remote.revision;
+  return party_.site.identity().revision + party_.remote.revision();
 }
 
 TimePoint Connection::tend_alternate(TimePoint now) {
@@ -106,7 +106,8 @@ void Connection::read_migration_state(TimePoint now) {
     m.phase = kArmed;
     m.backoff.reset();
     ++site.counters.path_rearms;
-    if (std::exchange(m.announce, false)) {
+    if (m.announce) {
+      m.announce = false;
       site.log.say_limited(concat("has an alternate path to ", party_.describe(),
                                   " again: ", party_.describe(m.alternate)),
                            now);

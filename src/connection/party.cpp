@@ -7,7 +7,7 @@
 namespace ibnem::connection {
 
 bool Party::leader() const {
-  return name.kind == wire::StreamKind::kPeer ? site.identity().key > remote.key
+  return name.kind == wire::StreamKind::kPeer ? site.identity().key > name.peer_key
                                               : name.kind == wire::StreamKind::kDialed;
 }
 
@@ -24,15 +24,15 @@ wire::Datagram Party::datagram(wire::Type type, wire::Path path) const {
 }
 
 void Party::count_fault(wire::Path path) const {
-  ++site.faults[concat(site.ports()[path.local].name, "/", rank, "/", remote.host)];
+  ++site.faults[concat(site.ports()[path.local].name, "/", rank, "/", remote.host())];
 }
 
 std::string Party::describe() const {
-  return concat(rank < 0 ? "a process" : concat("rank ", rank), " on ", remote.host);
+  return concat(rank < 0 ? "a process" : concat("rank ", rank), " on ", remote.host());
 }
 
 std::string Party::describe(wire::Path path) const {
-  const verbs::PortAddress& port = remote.ports[path.remote];
+  const verbs::PortAddress& port = remote.ports()[path.remote];
   std::array<char, INET6_ADDRSTRLEN> gid{};
   inet_ntop(AF_INET6, port.gid.data(), gid.data(), gid.size());
   return concat(

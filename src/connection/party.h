@@ -5,6 +5,7 @@
 
 #include "connection/carrier.h"
 #include "connection/paths.h"
+#include "connection/remote.h"
 #include "connection/site.h"
 
 namespace ibnem::connection {
@@ -26,7 +27,7 @@ struct Party {
   Site& site;
   Carrier& carrier;
   StreamName name;
-  wire::Identity remote;
+  Remote remote;
   std::int32_t rank = -1;  // -1 until known
   std::int32_t tag = 0;
   bool was_up = false;
@@ -34,9 +35,11 @@ struct Party {
 
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
-  [[nodiscard]] PathMap paths() const { return {site.identity().ports, remote.ports}; }
+  [[nodiscard]] PathMap paths() const { return {site.identity().ports, remote.ports()}; }
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
-  void send(const wire::Datagram& datagram) const { site.send(datagram, remote); }
+  void send(const wire::Datagram& datagram) const {
+    site.send(datagram, name.peer_key, remote.ports());
+  }
   // Lets the counter file say which link failed.
   void count_fault(wire::Path path) const;
 

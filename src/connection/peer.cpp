@@ -20,7 +20,7 @@ Peer::Peer(Party party, TimePoint now)
       announced_revision_(party_.site.identity().revision) {}
 
 bool Peer::can_renumber() const {
-  return party_.name.kind == wire::StreamKind::kPeer && !party_.was_up && !ending_ && !closing_;
+  return party_.name.kind == wire::StreamKind::kPeer && !party_.was_up && !ended_ && !closing_;
 }
 
 void Peer::renumber(std::uint32_t incarnation) {
@@ -34,9 +34,9 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
     return;
   }
   // A process's ports change their addresses, never their number.
-  if (datagram.sender.revision > party_.remote.revision &&
-      datagram.sender.ports.size() >= party_.remote.ports.size()) {
-    party_.remote = datagram.sender;
+  if (datagram.sender.revision > party_.remote.revision() &&
+      datagram.sender.ports.size() >= party_.remote.ports().size()) {
+    party_.remote = Remote(datagram.sender);
   }
   party_.rank = datagram.rank;
   switch (datagram.type) {
@@ -128,7 +128,7 @@ void Peer::on_main_up(TimePoint now) {
 }
 
 TimePoint Peer::step(TimePoint now) {
-  if (ending_) return kNever;
+  if (ended_) return kNever;
   const News news = party_.carrier.take_news();
   has_work_ = news.has_work;
   closing_ = news.closing;
@@ -158,10 +158,7 @@ TimePoint Peer::tend_main(const News& news, TimePoint now) {
   }
   if (fault) on_main_fault(*fault, now);
 
-  const std::uint64_t interval = party_.site.settings.apm_test_interval;
-  if (interval != 0 && news.packets_sent - packets_at_test_ >= interval && main_.migrate(now)) {
-    packets_at_test_ = news.packets_sent;
-  }
+  if (migration_test_due_ || news.migration_test_due) migration_test_due_ = !main_.migrate(now);
 
   const bool wanted = has_work_ || (party_.was_up && main_.state() == State::kError);
   if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
@@ -196,12 +193,13 @@ TimePoint Peer::say_goodbye(TimePoint now) {
       end({});
       return kNever;
     }
-    for (const auto& rail : rails_) rail->drop(State::kDown);
+    for (Connection& rail : rails_) rail.drop(State::kDown);
     main_.drop(State::kDisconnecting);
     main_.backoff().reset();
-    goodbye_ends_ = now + kLinger;
+    troubled_since_ = now;
   }
-  if (now >= goodbye_ends_) {
+  const TimePoint goodbye_ends = troubled_since_ + kLinger;
+  if (now >= goodbye_ends) {
     end({});
     return kNever;
   }
@@ -214,13 +212,14 @@ TimePoint Peer::say_goodbye(TimePoint now) {
     }
     backoff.schedule(now, party_.site.random);
   }
-  return std::min(backoff.due(), goodbye_ends_);
+  return std::min(backoff.due(), goodbye_ends);
 }
 
 void Peer::end(std::string cause) {
-  for (const auto& rail : rails_) rail->drop(State::kDown);
+  for (Connection& rail : rails_) rail.drop(State::kDown);
   main_.drop(State::kDown);
-  ending_ = std::move(cause);
+  cause_ = std::move(cause);
+  ended_ = true;
 }
 
 }  // namespace ibnem::connection

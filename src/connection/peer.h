@@ -1,9 +1,8 @@
 #pragma once
 
-#include <memory>
+#include <forward_list>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "connection/connection.h"
 
@@ -32,8 +31,9 @@ class Peer {
   // A stream that has never been up takes on a higher incarnation if its peer has counted further.
   [[nodiscard]] bool can_renumber() const;
   void renumber(std::uint32_t incarnation);
-  // Once set, all its pairs are detached. Holds the cause, which is empty after our own close.
-  [[nodiscard]] const std::optional<std::string>& ending() const { return ending_; }
+  // Once it has ended, all its pairs are detached. The cause is empty after our own close.
+  [[nodiscard]] bool ended() const { return ended_; }
+  [[nodiscard]] const Note& cause() const { return cause_; }
 
  private:
   Connection* find_lane(std::uint8_t lane);
@@ -54,20 +54,19 @@ class Peer {
 
   Party party_;
   Connection main_;
-  std::vector<std::unique_ptr<Connection>> rails_;
-  std::optional<std::string> ending_;
-  std::string cause_;  // of the trouble now
+  std::forward_list<Connection> rails_;
+  Note cause_;  // of the trouble now, or of the end
   TimePoint last_heard_;
   TimePoint last_probe_;
-  TimePoint troubled_since_ = kNever;
-  TimePoint goodbye_ends_ = kNever;
-  std::uint64_t packets_at_test_ = 0;
+  TimePoint troubled_since_ = kNever;  // or, while disconnecting, when the goodbye began
   std::uint32_t announced_revision_;
   std::uint8_t pings_ = 0;
   bool progressed_ = true;  // since the main pair came up
   bool avoid_path_ = false;
   bool has_work_ = false;
   bool closing_ = false;
+  bool migration_test_due_ = false;
+  bool ended_ = false;
 };
 
 }  // namespace ibnem::connection

@@ -13,16 +13,15 @@ constexpr Duration kLeastTenure = 5ms;
 
 Connection* Peer::find_lane(std::uint8_t lane) {
   if (lane == 0) return &main_;
-  for (const auto& rail : rails_) {
-    if (rail->lane() == lane) return rail.get();
+  for (Connection& rail : rails_) {
+    if (rail.lane() == lane) return &rail;
   }
   return nullptr;
 }
 
 Connection& Peer::lane(std::uint8_t lane) {
   Connection* found = find_lane(lane);
-  return found != nullptr ? *found
-                          : *rails_.emplace_back(std::make_unique<Connection>(party_, lane));
+  return found != nullptr ? *found : rails_.emplace_front(party_, lane);
 }
 
 TimePoint Peer::tend_rails(const News& news, TimePoint now) {
@@ -41,17 +40,17 @@ TimePoint Peer::tend_rails(const News& news, TimePoint now) {
   }
 
   TimePoint next = kNever;
-  for (const auto& rail : rails_) {
-    if (rail->take_arrival()) ++party_.site.counters.rail_connections;
+  for (Connection& rail : rails_) {
+    if (rail.take_arrival()) ++party_.site.counters.rail_connections;
     const bool reported = std::any_of(news.faults.begin(), news.faults.end(),
-                                      [&](const Fault& f) { return f.lane == rail->lane(); });
-    const bool hopeless = rail->state() == State::kConnecting &&
-                          (!rail->has_pair() || rail->backoff().attempts() > kRailAttempts);
-    if (reported || hopeless || rail->take_fault(now)) {
-      rail->release(main_.path());
+                                      [&](const Fault& f) { return f.lane == rail.lane(); });
+    const bool hopeless = rail.state() == State::kConnecting &&
+                          (!rail.has_pair() || rail.backoff().attempts() > kRailAttempts);
+    if (reported || hopeless || rail.take_fault(now)) {
+      rail.release(main_.path());
       if (!hopeless) next = now;  // one round of attempts at once, and more with each probe
     }
-    next = std::min(next, rail->step(now));
+    next = std::min(next, rail.step(now));
   }
   return next;
 }
@@ -67,8 +66,8 @@ bool Peer::idle(TimePoint now) const {
 }
 
 void Peer::give_up_pairs() {
-  for (const auto& rail : rails_) {
-    if (rail->has_pair()) rail->release(main_.path());
+  for (Connection& rail : rails_) {
+    if (rail.has_pair()) rail.release(main_.path());
   }
   main_.release(main_.path());
   troubled_since_ = kNever;

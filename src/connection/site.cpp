@@ -66,16 +66,17 @@ bool Site::refresh(unsigned port, const verbs::Device* device) {
   return true;
 }
 
-void Site::send(wire::Datagram datagram, const wire::Identity& to) {
+void Site::send(wire::Datagram datagram, std::uint64_t key,
+                std::span<const verbs::PortAddress> ports) {
   const wire::Path path = datagram.path;
-  if (!PathMap{identity_.ports, to.ports}.usable(path) || !contacts_[path.local]) return;
+  if (!PathMap{identity_.ports, ports}.usable(path) || !contacts_[path.local]) return;
   const std::uint64_t quoted_key = datagram.sender.key;
   datagram.sender = identity_;
   if (datagram.refusal == wire::Refusal::kWrongKey) datagram.sender.key = quoted_key;
-  datagram.target_key = to.key;
+  datagram.target_key = key;
   datagram.group = group;
   datagram.rank = rank;
-  const verbs::PortAddress& remote = to.ports[path.remote];
+  const verbs::PortAddress& remote = ports[path.remote];
   contacts_[path.local]->send(
       datagram,
       verbs::address_vector(ports_[path.local], path.local_bits, remote, path.remote_bits),
@@ -93,7 +94,7 @@ void Site::answer(const wire::Datagram& question, wire::Type type, wire::Refusal
   datagram.incarnation = question.incarnation;
   datagram.lane = question.lane;
   datagram.epoch = question.epoch;
-  send(datagram, question.sender);
+  send(datagram, question.sender.key, question.sender.ports);
 }
 
 }  // namespace ibnem::connection

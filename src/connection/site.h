@@ -24,7 +24,7 @@ class Site {
   bool refresh(unsigned port, const verbs::Device* device);
 
   // Fills in who we are, and sends along the datagram's path.
-  void send(wire::Datagram datagram, const wire::Identity& to);
+  void send(wire::Datagram datagram, std::uint64_t key, std::span<const verbs::PortAddress> ports);
   // Answers a datagram that belongs to no stream here, by the path that it came.
   void answer(const wire::Datagram& question, wire::Type type,
               wire::Refusal refusal = wire::Refusal::kNone);

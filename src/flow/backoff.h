@@ -16,19 +16,26 @@ class Backoff {
   static constexpr Duration kCap = 1s;
 
   void schedule(TimePoint now, Random& random) {
-    const Duration nominal = std::min<Duration>(kFirst * (1U << std::min(attempts_++, 10U)), kCap);
+    const Duration nominal = std::min<Duration>(kFirst * (1U << std::min(attempts(), 10U)), kCap);
+    ++attempts_;
+    if (attempts_ == 0) attempts_ = kAttemptsAfterWrap;
     std::uniform_int_distribution<Duration::rep> jitter(0, nominal.count() / 2);
-    due_ = now + nominal * 3 / 4 + Duration(jitter(random));
+    const TimePoint due = now + nominal * 3 / 4 + Duration(jitter(random));
+    due_ = std::chrono::ceil<Tick>(due.time_since_epoch()).count();
   }
   void reset() { *this = Backoff(); }
 
   // Long past until something is scheduled.
-  [[nodiscard]] TimePoint due() const { return due_; }
+  [[nodiscard]] TimePoint due() const { return TimePoint(Tick(due_)); }
   [[nodiscard]] unsigned attempts() const { return attempts_; }
 
  private:
-  TimePoint due_{};
-  unsigned attempts_ = 0;
+  using Tick = std::chrono::microseconds;
+  static constexpr unsigned kAttemptsAfterWrap = 512;
+
+  // One word, since every connection has two of these. The time lasts for five centuries.
+  std::uint64_t due_ : 54 = 0;
+  std::uint64_t attempts_ : 10 = 0;
 };
 
 }  // namespace ibnem::flow

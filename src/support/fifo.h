@@ -26,6 +26,24 @@ class Fifo {
 
   Fifo take_all() { return std::exchange(*this, Fifo()); }
 
+  // Takes time in proportion to the queue's length.
+  void remove(const T* unwanted) {
+    Fifo all = take_all();
+    while (T* item = all.pop()) {
+      if (item != unwanted) push(item);
+    }
+  }
+
+  struct Iterator {
+    T* operator*() const { return at; }
+    void operator++() { at = at->*Next; }
+    bool operator==(const Iterator&) const = default;
+
+    T* at;
+  };
+  [[nodiscard]] Iterator begin() const { return {head_}; }
+  [[nodiscard]] Iterator end() const { return {nullptr}; }
+
  private:
   T* head_ = nullptr;
   T* tail_ = nullptr;
@@ -34,8 +52,9 @@ class Fifo {
 // An element's place in a WorkList.
 template <typename T>
 struct WorkHook {
-  T* next = nullptr;
-  bool listed = false;
+  [[nodiscard]] bool listed() const { return next != nullptr; }
+
+  T* next = nullptr;  // the last element names itself
 };
 
 // A queue of elements that await some work, in which each stands at most once.
@@ -47,8 +66,8 @@ class WorkList {
   [[nodiscard]] unsigned size() const { return size_; }
 
   void add(T& item) {
-    if ((item.*Hook).listed) return;
-    item.*Hook = {nullptr, true};
+    if ((item.*Hook).listed()) return;
+    (item.*Hook).next = &item;
     (head_ != nullptr ? (tail_->*Hook).next : head_) = &item;
     tail_ = &item;
     ++size_;
@@ -58,15 +77,15 @@ class WorkList {
   T* pop() {
     T* item = head_;
     if (item == nullptr) return nullptr;
-    head_ = (item->*Hook).next;
-    (item->*Hook).listed = false;
+    T* next = std::exchange((item->*Hook).next, nullptr);
+    head_ = next != item ? next : nullptr;
     --size_;
     return item;
   }
 
   // Takes time in proportion to the list's length.
   void remove(T& item) {
-    if (!(item.*Hook).listed) return;
+    if (!(item.*Hook).listed()) return;
     for (unsigned left = size_; left > 0; --left) {
       if (T* next = pop(); next != &item) add(*next);
     }

@@ -127,7 +127,7 @@ void Engine::on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor) 
   }
   acknowledge(*stream, header.received, header.consumed);
   // The calling thread acknowledges after delivering, when it has credits to return as well.
-  if (actor == Actor::kService || !stream->ready_hook.listed) pump(*stream, actor);
+  if (actor == Actor::kService || !stream->ready_hook.listed()) pump(*stream, actor);
 }
 
 // Returns the packet's stream, or null if the packet is to be dropped.

@@ -40,7 +40,7 @@ bool Engine::bind(Stream& stream, Lock& lock) {
   ibnem_binding binding = IBNEM_REFUSED;
   if (!finalizing_) {
     lock.unlock();
-    binding = upcalls_.bind(user_, &stream, &stream.caller, &context);
+    binding = upcalls_.bind(user_, &stream, stream.caller.get(), &context);
     lock.lock();
   }
   if (binding == IBNEM_BIND_LATER) return false;

@@ -12,10 +12,11 @@ constexpr TimePoint kAtOnce{};
 
 }  // namespace
 
-DirectoryEntry& Directory::add(StreamName name, wire::Identity remote, const ibnem_caller& caller) {
+DirectoryEntry& Directory::add(StreamName name, const wire::Identity& remote,
+                               const ibnem_caller& caller) {
   Stream& stream = engine_.add_stream(caller, name.kind == StreamKind::kDialed);
-  stream.entry = &entries_.try_emplace(name, stream, site_, name, std::move(remote), Clock::now())
-                      .first->second;
+  stream.entry =
+      &entries_.try_emplace(name, stream, site_, name, remote, Clock::now()).first->second;
   return *stream.entry;
 }
 
@@ -47,27 +48,27 @@ void Directory::renumber(DirectoryEntry& entry, std::uint32_t incarnation) {
 }
 
 bool Directory::claim(DirectoryEntry& entry, void* context) {
-  if (!engine_.adopt(entry.stream, context)) return false;
+  if (!engine_.adopt(entry.stream(), context)) return false;
   entry.claimed = true;
   return true;
 }
 
-Stream& Directory::open(wire::Identity remote, int rank, void* context) {
+Stream& Directory::open(const wire::Identity& remote, int rank, void* context) {
   // The peer may have opened it first.
   for (DirectoryEntry* entry : streams_with(remote.key)) {
-    if (claim(*entry, context)) return entry->stream;
+    if (claim(*entry, context)) return entry->stream();
   }
   const StreamName name{remote.key, StreamKind::kPeer, highest_incarnation(remote.key) + 1};
-  DirectoryEntry& entry = add(name, std::move(remote), {0, rank, 0, 0});
+  DirectoryEntry& entry = add(name, remote, {0, rank, 0, 0});
   claim(entry, context);
-  return entry.stream;
+  return entry.stream();
 }
 
-Stream& Directory::dial(wire::Identity remote, int tag, void* context) {
+Stream& Directory::dial(const wire::Identity& remote, int tag, void* context) {
   const StreamName name{remote.key, StreamKind::kDialed, ++dials_};
-  DirectoryEntry& entry = add(name, std::move(remote), {0, -1, 0, tag});
+  DirectoryEntry& entry = add(name, remote, {0, -1, 0, tag});
   claim(entry, context);
-  return entry.stream;
+  return entry.stream();
 }
 
 void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
@@ -81,7 +82,7 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
   const StreamName name{datagram.sender.key, connection::mirrored(datagram.kind),
                         datagram.incarnation};
   const auto found = entries_.find(name);
-  if (found == entries_.end() || found->second.peer.ending()) {
+  if (found == entries_.end() || found->second.peer.ended()) {
     receive_from_stranger(datagram, name, now);
     return;
   }
@@ -131,42 +132,36 @@ void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName
   step(*entry, now);
 }
 
-void Directory::schedule(DirectoryEntry& entry, TimePoint due) {
-  timers_.erase({entry.due, &entry});
-  entry.due = due;
-  if (due != kNever) timers_.emplace(due, &entry);
-}
-
 void Directory::wake(std::uint32_t slot) {
-  if (Stream* stream = engine_.find_stream(slot)) schedule(*stream->entry, kAtOnce);
+  if (Stream* stream = engine_.find_stream(slot)) timers_.schedule(*stream->entry, kAtOnce);
 }
 
 void Directory::wake_all() {
-  for (auto& [name, entry] : entries_) schedule(entry, kAtOnce);
+  for (auto& [name, entry] : entries_) timers_.schedule(entry, kAtOnce);
 }
 
 // May destroy the entry.
 void Directory::step(DirectoryEntry& entry, TimePoint now) {
-  schedule(entry, std::max(entry.peer.step(now), now + 1ns));
-  if (!entry.peer.ending()) return;
-  schedule(entry, kNever);
+  timers_.schedule(entry, std::max(entry.peer.step(now), now + 1ns));
+  if (!entry.peer.ended()) return;
+  timers_.schedule(entry, kNever);
   const StreamName name = entry.peer.party().name;
   if (name.kind == StreamKind::kPeer && entry.peer.party().was_up) {
     ended_incarnations_[name.peer_key] =
         std::max(name.incarnation, last_incarnation(name.peer_key));
   }
-  engine_.end(entry.stream, *entry.peer.ending());
-  if (engine_.remove_if_done(entry.stream)) entries_.erase(name);
+  engine_.end(entry.stream(), entry.peer.cause().c_str());
+  if (engine_.remove_if_done(entry.stream())) entries_.erase(name);
 }
 
 TimePoint Directory::run(TimePoint now) {
-  for (Stream* stream : engine_.take_alerts()) schedule(*stream->entry, kAtOnce);
-  while (!timers_.empty() && timers_.begin()->first <= now) step(*timers_.begin()->second, now);
+  for (Stream* stream : engine_.take_alerts()) timers_.schedule(*stream->entry, kAtOnce);
+  while (timers_.next() <= now) step(timers_.first(), now);
   for (unsigned adapter = 0; adapter < verbs::kMaxAdapters; ++adapter) {
     if (site_.short_of_pairs[adapter]) recycle_pair(adapter, now);
   }
   site_.short_of_pairs.reset();
-  return timers_.empty() ? kNever : timers_.begin()->first;
+  return timers_.next();
 }
 
 // The stream that has been idle longest gives up its pairs. Its next packet reconnects it.
@@ -178,7 +173,7 @@ void Directory::recycle_pair(unsigned adapter, TimePoint now) {
   std::sort(idle.begin(), idle.end());
   for (const auto& [since, entry] : idle) {
     entry->peer.step(now);  // brings its news up to date
-    schedule(*entry, kAtOnce);
+    timers_.schedule(*entry, kAtOnce);
     if (!entry->peer.idle(now)) continue;
     entry->peer.give_up_pairs();
     return;

@@ -1,25 +1,26 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <unordered_map>
 
 #include "connection/peer.h"
+#include "support/timer_heap.h"
 #include "transport/engine.h"
 
 namespace ibnem::transport {
 
 struct DirectoryEntry {
   DirectoryEntry(Stream& data, connection::Site& site, connection::StreamName name,
-                 wire::Identity remote, TimePoint now)
-      : stream(data),
-        carrier(data),
-        peer({site, carrier, name, std::move(remote), data.caller.rank, data.caller.tag}, now) {}
+                 const wire::Identity& remote, TimePoint now)
+      : carrier(data),
+        peer({site, carrier, name, connection::Remote(remote), data.caller->rank, data.caller->tag},
+             now) {}
 
-  Stream& stream;
+  [[nodiscard]] Stream& stream() const { return carrier.stream(); }
+
   Engine::Carrier carrier;
   connection::Peer peer;
-  TimePoint due = kNever;
+  [[no_unique_address]] Timer timer;
   bool claimed = false;  // opened here, and not just at the peer's request
 };
 
@@ -31,8 +32,8 @@ class Directory {
 
   Directory(Engine& engine, connection::Site& site) : engine_(engine), site_(site) {}
 
-  Stream& open(wire::Identity remote, int rank, void* context);
-  Stream& dial(wire::Identity remote, int tag, void* context);
+  Stream& open(const wire::Identity& remote, int rank, void* context);
+  Stream& dial(const wire::Identity& remote, int tag, void* context);
   void refuse_new_streams() { finalizing_ = true; }
   [[nodiscard]] bool empty() const { return entries_.empty(); }
 
@@ -44,7 +45,7 @@ class Directory {
   TimePoint run(TimePoint now);
 
  private:
-  DirectoryEntry& add(connection::StreamName name, wire::Identity remote,
+  DirectoryEntry& add(connection::StreamName name, const wire::Identity& remote,
                       const ibnem_caller& caller);
   void receive_from_stranger(const wire::Datagram& datagram, connection::StreamName name,
                              TimePoint now);
@@ -54,14 +55,13 @@ class Directory {
   std::vector<DirectoryEntry*> streams_with(std::uint64_t peer_key);
   bool claim(DirectoryEntry& entry, void* context);
   void renumber(DirectoryEntry& entry, std::uint32_t incarnation);
-  void schedule(DirectoryEntry& entry, TimePoint due);
   void step(DirectoryEntry& entry, TimePoint now);
   void recycle_pair(unsigned adapter, TimePoint now);
 
   Engine& engine_;
   connection::Site& site_;
   std::map<connection::StreamName, DirectoryEntry> entries_;
-  std::set<std::pair<TimePoint, DirectoryEntry*>> timers_;
+  TimerHeap<DirectoryEntry> timers_;
   // By peer key. A stream that has ended is refused ever after, since its buffers are reused.
   std::unordered_map<std::uint64_t, std::uint32_t> ended_incarnations_;
   std::uint32_t dials_ = 0;

@@ -108,14 +108,14 @@ Result<Stream*> Endpoint::open(const char* card, int rank, void* context) {
   auto remote = wire::decode_card(card);
   if (!remote) return Error{concat("cannot reach rank ", rank, ": ", remote.error().message)};
   return control_.with_directory(
-      [&](Directory& directory) { return &directory.open(std::move(*remote), rank, context); });
+      [&](Directory& directory) { return &directory.open(*remote, rank, context); });
 }
 
 Result<Stream*> Endpoint::dial(const char* card, int tag, void* context) {
   auto remote = wire::decode_card(card);
   if (!remote) return Error{concat("cannot reach that port: ", remote.error().message)};
   return control_.with_directory(
-      [&](Directory& directory) { return &directory.dial(std::move(*remote), tag, context); });
+      [&](Directory& directory) { return &directory.dial(*remote, tag, context); });
 }
 
 std::shared_ptr<memory::Registration> Endpoint::registered(const void* buffer, std::size_t bytes,

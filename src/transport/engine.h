@@ -196,7 +196,8 @@ class Engine {
 
 class Engine::Carrier final : public connection::Carrier {
  public:
-  explicit Carrier(Stream& stream) : engine_(stream.engine), stream_(stream) {}
+  explicit Carrier(Stream& stream) : stream_(stream) {}
+  [[nodiscard]] Stream& stream() const { return stream_; }
 
   Result<std::shared_ptr<verbs::QueuePair>> create_pair(unsigned adapter, Purpose) override;
   [[nodiscard]] wire::Terms terms(const verbs::Port& port) const override;
@@ -213,7 +214,6 @@ class Engine::Carrier final : public connection::Carrier {
   // The lane must be attached.
   [[nodiscard]] Link& link(std::uint8_t lane) const;
 
-  Engine& engine_;
   Stream& stream_;
 };
 

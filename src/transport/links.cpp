@@ -24,8 +24,8 @@ int pairs_to_spare(const verbs::Device& device, connection::Carrier::Purpose pur
 
 Result<std::shared_ptr<verbs::QueuePair>> Engine::Carrier::create_pair(unsigned index,
                                                                        Purpose purpose) {
-  const Adapter& adapter = *engine_.adapters_[index];
-  const std::shared_ptr<verbs::Device>& device = engine_.devices_[index];
+  const Adapter& adapter = *stream_.engine.adapters_[index];
+  const std::shared_ptr<verbs::Device>& device = stream_.engine.devices_[index];
   if (adapter.polled == nullptr) return Error{concat(adapter.name, " has failed")};
   if (device->spare_queue_pairs() <= pairs_to_spare(*device, purpose)) {
     return Error{
@@ -37,57 +37,58 @@ Result<std::shared_ptr<verbs::QueuePair>> Engine::Carrier::create_pair(unsigned 
   wanted.cap = {adapter.send_depth, 0, 1, 0, kWantedInline};
   wanted.qp_type = IBV_QPT_RC;
   auto pair = verbs::QueuePair::create(device, wanted);
-  if (pair) (*pair)->owner = stream_.slot;
+  if (pair) (*pair)->events.owner = stream_.slot;
   return pair;
 }
 
 wire::Terms Engine::Carrier::terms(const verbs::Port& port) const {
-  const ibv_device_attr& limits = engine_.devices_[port.address.adapter]->limits();
+  const ibv_device_attr& limits = stream_.engine.devices_[port.address.adapter]->limits();
   const int depth = std::min({kReadDepth, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
-  return {std::min(engine_.plan_.receive.vbuf_size, port.max_message), port.max_message,
-          engine_.plan_.window, static_cast<std::uint8_t>(depth)};
+  return {std::min(stream_.engine.plan_.receive.vbuf_size, port.max_message), port.max_message,
+          stream_.engine.plan_.window, static_cast<std::uint8_t>(depth)};
 }
 
 wire::Position Engine::Carrier::position() {
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   return {stream_.slot, stream_.in.received(), stream_.in.consumed()};
 }
 
 void Engine::Carrier::acknowledge(wire::Position peer) {
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   if (stream_.out.plausible(peer.received, peer.consumed)) {
-    engine_.acknowledge(stream_, peer.received, peer.consumed);
+    stream_.engine.acknowledge(stream_, peer.received, peer.consumed);
   }
 }
 
 Failure Engine::Carrier::attach(connection::Attachment attachment) {
-  Adapter& adapter = *engine_.adapters_[attachment.adapter];
+  Adapter& adapter = *stream_.engine.adapters_[attachment.adapter];
   auto made = std::make_unique<Link>(stream_, attachment, adapter.send_depth, adapter.budget);
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   const wire::Position& peer = attachment.peer;
   if (!stream_.out.plausible(peer.received, peer.consumed)) {
     return Error{"the peer acknowledges packets that were never sent"};
   }
-  Link& link = engine_.links_.insert(std::move(made));
-  stream_.links.push_back(&link);
+  Link& link = stream_.engine.links_.insert(std::move(made));
+  stream_.links.push(&link);
   if (link.lane != 0) return {};
   stream_.inbound = &link;
   stream_.peer_slot = peer.slot;
   stream_.packet_size = attachment.terms.buffer_size;
   stream_.out.set_size(attachment.terms.window);
   stream_.in.set_size(attachment.terms.window);
-  engine_.acknowledge(stream_, peer.received, peer.consumed);
+  stream_.engine.acknowledge(stream_, peer.received, peer.consumed);
   stream_.progressed = false;
   return {};
 }
 
 Link& Engine::Carrier::link(std::uint8_t lane) const {
-  return **std::find_if(stream_.links.begin(), stream_.links.end(),
-                        [lane](const Link* link) { return link->attached && link->lane == lane; });
+  Link* link = stream_.links.front();
+  while (!link->attached || link->lane != lane) link = link->next;
+  return *link;
 }
 
 void Engine::Carrier::start(std::uint8_t lane) {
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   Link& started = link(lane);
   started.sending = !started.fault;
   started.confirmed = true;
@@ -95,21 +96,21 @@ void Engine::Carrier::start(std::uint8_t lane) {
     if (started.sending && !stream_.abandoned) stream_.outbound = &started;
     stream_.unposted = stream_.retained.front();
     stream_.asked_for_link = false;
-    if (!std::exchange(stream_.announced, true)) engine_.ready_.add(stream_);
+    if (!std::exchange(stream_.announced, true)) stream_.engine.ready_.add(stream_);
     // Credits may have come free since the handshake stated them.
     if (stream_.in.received() != 0) stream_.in.request_ack();
   }
-  engine_.pump(stream_, Actor::kService);
+  stream_.engine.pump(stream_, Actor::kService);
 }
 
 void Engine::Carrier::route(std::uint8_t lane, std::uint8_t port, std::uint16_t gigabits) {
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   link(lane).port = port;
   link(lane).gigabits = gigabits;
 }
 
 void Engine::Carrier::detach(std::uint8_t lane) {
-  Lock lock(engine_.mutex_);
+  Lock lock(stream_.engine.mutex_);
   Link& retired = link(lane);
   retired.attached = retired.sending = false;
   if (lane == 0) stream_.inbound = stream_.outbound = nullptr;
@@ -117,25 +118,25 @@ void Engine::Carrier::detach(std::uint8_t lane) {
   lock.unlock();
   const bool flushes = !retired.pair->move_to_error();
   retired.destroy_by = Clock::now() + (flushes ? kLongestFlush : 0ms);
-  engine_.dying_.push_back(&retired);
+  stream_.engine.dying_.push_back(&retired);
 }
 
 void Engine::Carrier::probe(std::uint8_t lane) {
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   Link& probed = link(lane);
   // Reads that are still out are probe enough.
-  if (probed.sending && probed.slots.has_room() && probed.reads.size() < 4) {
-    engine_.post_read(probed, nullptr, {});
+  if (probed.sending && probed.slots.has_room() && probed.reads_in_flight < 4) {
+    stream_.engine.post_read(probed, nullptr, {});
   }
 }
 
 connection::News Engine::Carrier::take_news() {
   connection::News news;
-  const Lock lock(engine_.mutex_);
+  const Lock lock(stream_.engine.mutex_);
   for (const Link* link : stream_.links) {
     if (link->attached && link->fault) news.faults.push_back(*link->fault);
   }
-  news.packets_sent = stream_.packets_sent;
+  news.migration_test_due = std::exchange(stream_.migration_test_due, false);
   news.progressed = std::exchange(stream_.progressed, false);
   news.confirmed = stream_.inbound != nullptr && stream_.inbound->confirmed;
   news.has_work = stream_.has_work();
@@ -176,7 +177,7 @@ bool Engine::reap_links(TimePoint now, const Adapter* failed) {
 void Engine::destroy_link(Link& link) {
   Stream& stream = link.stream;
   complete_through(link, link.slots.serial(), IBV_WC_WR_FLUSH_ERR);
-  std::erase(stream.links, &link);
+  stream.links.remove(&link);
   links_.erase(link.slot);
   if (stream.ending && stream.links.empty()) {
     conclude(stream);

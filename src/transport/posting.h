@@ -72,8 +72,9 @@ inline void Engine::retain(Stream& stream, memory::Vbuf& vbuf) {
       !std::exchange(wants_growth_, true)) {
     wake_service();
   }
-  if (++stream.packets_sent == stream.next_migration_test) {
-    stream.next_migration_test += settings_.apm_test_interval;
+  if (--stream.packets_until_test == 0 && settings_.apm_test_interval != 0) {
+    stream.packets_until_test = settings_.apm_test_interval;
+    stream.migration_test_due = true;
     alert(stream);
   }
 }

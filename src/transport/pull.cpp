@@ -17,11 +17,11 @@ constexpr std::size_t kReadsInFlight = 16;
 
 // Links that share a port share its speed.
 double weight(const Link& link) {
-  const std::vector<Link*>& all = link.stream.links;
-  return static_cast<double>(link.gigabits) /
-         static_cast<double>(std::count_if(all.begin(), all.end(), [&](const Link* other) {
-           return other->sending && other->port == link.port;
-         }));
+  double sharers = 0;
+  for (const Link* other : link.stream.links) {
+    if (other->sending && other->port == link.port) ++sharers;
+  }
+  return link.gigabits / sharers;
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ bool Engine::read_piece(Stream& stream, Pull& pull) {
     const double speed = weight(*link);
     const double load = static_cast<double>(link->bytes_in_flight) / speed;
     total_weight += speed;
-    if (link->reads.size() < kReadsInFlight && has_slot(*link) &&
+    if (link->reads_in_flight < kReadsInFlight && has_slot(*link) &&
         (chosen == nullptr || load < least_load)) {
       chosen = link;
       least_load = load;
@@ -106,7 +106,8 @@ void Engine::post_read(Link& link, Pull* pull, Pull::Piece piece) {
     request.wr.rdma = {pull->keys.address + piece.offset, pull->keys.rkey[link.remote_adapter]};
     ++pull->reads_in_flight;
   }
-  link.reads.push_back({link.slots.serial() + 1, pull, piece});
+  link.reads.insert_after(std::next(link.reads.before_begin(), link.reads_in_flight++),
+                          {link.slots.serial() + 1, pull, piece});
   link.bytes_in_flight += piece.bytes;
   post(link, request, true);
 }
@@ -117,7 +118,8 @@ void Engine::settle_reads(Link& link, ibv_wc_status status) {
   Stream& stream = link.stream;
   while (!link.reads.empty() && link.slots.is_complete(link.reads.front().serial)) {
     const Link::Read read = link.reads.front();
-    link.reads.erase(link.reads.begin());
+    link.reads.pop_front();
+    --link.reads_in_flight;
     link.bytes_in_flight -= read.piece.bytes;
     stream.progressed = stream.progressed || status == IBV_WC_SUCCESS;
     if (read.pull == nullptr) continue;
@@ -138,7 +140,7 @@ void Engine::settle_reads(Link& link, ibv_wc_status status) {
 }
 
 void Engine::settle(Stream& stream, Pull& pull) {
-  if (pull.reads_in_flight != 0 || pull.hook.listed) return;
+  if (pull.reads_in_flight != 0 || pull.hook.listed()) return;
   if (pull.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
   --stream.open_pulls;
   finish(stream, *pull.op, pull.verdict);

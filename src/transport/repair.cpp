@@ -72,7 +72,7 @@ void Control::on_pair_event(ibv_event_type type, verbs::QueuePair& pair) {
   }
   // Its failed completion, if it has one, knows the cause better.
   if (pair.events.failure != nullptr) engine_.collect_completions();
-  directory_.wake(pair.owner);
+  directory_.wake(pair.events.owner);
 }
 
 void Control::repair(Adapter& adapter, TimePoint now) {

@@ -150,7 +150,7 @@ void Engine::retry_blocked(Actor actor) {
   for (unsigned left = blocked_.size(); left > 0; --left) {
     Stream& stream = *blocked_.pop();
     pump(stream, actor);
-    if (stream.blocked_hook.listed && send_pool_.available() == 0) return;
+    if (stream.blocked_hook.listed() && send_pool_.available() == 0) return;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <ibnem/ibnem.h>
 
 #include <atomic>
+#include <forward_list>
 #include <vector>
 
 #include "connection/carrier.h"
@@ -13,6 +14,7 @@
 #include "memory/vbuf_pool.h"
 #include "support/clock.h"
 #include "support/fifo.h"
+#include "support/note.h"
 
 struct ibnem_stream {};
 
@@ -90,9 +92,11 @@ struct Link {
   bool sending = false;  // started, and neither faulted nor detached
   bool attached = true;
   bool confirmed = false;
-  std::vector<Read> reads;
-  std::size_t bytes_in_flight = 0;
-  Fifo<memory::Vbuf> acks;  // in flight, on an adapter that cannot send them inline
+  std::uint8_t reads_in_flight = 0;
+  std::uint32_t bytes_in_flight = 0;
+  std::forward_list<Read> reads;  // oldest first
+  Link* next = nullptr;           // of its stream
+  Fifo<memory::Vbuf> acks;        // in flight, on an adapter that cannot send them inline
   std::unique_ptr<connection::Fault> fault;
 
   // Guarded by the control lock.
@@ -139,8 +143,7 @@ struct Stream : ibnem_stream {
   flow::Burst burst;
   flow::SendWindow out;
   flow::ReceiveWindow in;
-  std::uint64_t packets_sent = 0;
-  std::uint64_t next_migration_test = 0;
+  std::uint32_t packets_until_test = 0;  // of path migration
 
   Fifo<ibnem_op> queue;               // sends that are not yet wholly in packets
   Fifo<memory::Vbuf> retained;        // sent, and not yet acknowledged by the peer's software
@@ -149,7 +152,7 @@ struct Stream : ibnem_stream {
   Fifo<memory::Vbuf> parked;          // received, and not yet delivered
   Fifo<ibnem_op> finished;            // awaiting their upcall
   WorkList<Pull, &Pull::hook> pulls;  // with pieces to read
-  std::vector<Link*> links;           // detached ones too, until they are destroyed
+  Fifo<Link> links;                   // detached ones too, until they are destroyed
 
   void* context = nullptr;  // the calling thread's alone
   bool carried = false;     // likewise
@@ -158,6 +161,7 @@ struct Stream : ibnem_stream {
   bool progressed = false;
   bool asked_for_link = false;
   bool wants_rails = false;
+  bool migration_test_due = false;
   bool stalled = false;
   bool adopted = false;    // the caller knows of it
   bool announced = false;  // it has been connected, so the caller must come to know of it
@@ -166,8 +170,8 @@ struct Stream : ibnem_stream {
   bool ending = false;     // its connections are over
   bool concluded = false;  // and its pairs destroyed, so that no buffer will be touched again
   bool released = false;   // and the caller has been told
-  std::string cause;
-  ibnem_caller caller{};
+  Note cause;
+  std::unique_ptr<ibnem_caller> caller;  // until it is adopted
 
   WorkHook<Stream> ready_hook;
   WorkHook<Stream> blocked_hook;

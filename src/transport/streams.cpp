@@ -21,9 +21,9 @@ Engine::Engine(const ibnem_config& config, const Settings& settings, const Memor
 
 Stream& Engine::add_stream(const ibnem_caller& caller, bool dials) {
   auto stream = std::make_unique<Stream>(*this);
-  stream->caller = caller;
+  stream->caller = std::make_unique<ibnem_caller>(caller);
   stream->dials = dials;
-  stream->next_migration_test = settings_.apm_test_interval;
+  stream->packets_until_test = settings_.apm_test_interval;
   const Lock lock(mutex_);
   ++backlog_;
   return streams_.insert(std::move(stream));
@@ -40,6 +40,7 @@ bool Engine::adopt(Stream& stream, void* context) {
 void Engine::mark_adopted(Stream& stream, void* context) {
   stream.adopted = true;
   stream.context = context;
+  stream.caller.reset();
   --backlog_;
 }
 

@@ -1,5 +1,7 @@
 #include "verbs/queue_pair.h"
 
+#include <algorithm>
+
 #include "support/text.h"
 
 namespace ibnem::verbs {
@@ -23,7 +25,7 @@ Result<std::shared_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> dev
   for (;; wanted.cap.max_inline_data /= 2) {
     ibv_qp_init_attr granted = wanted;
     pair->pair_.reset(ibv_create_qp(device->domain(), &granted));
-    pair->max_inline_ = granted.cap.max_inline_data;
+    pair->max_inline_ = std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX);
     if (pair->pair_) break;
     if (errno != EINVAL || wanted.cap.max_inline_data == 0) return last_error("ibv_create_qp");
   }

@@ -56,17 +56,18 @@ class QueuePair {
   // Asynchronous events leave their news here for the pair's owner.
   struct Events {
     const char* failure = nullptr;
+    std::uint32_t owner = UINT32_MAX;
     bool path_changed = false;  // a migration happened, or failed to
     bool last_receive_reached = false;
-  } events;
-  std::uint32_t owner = UINT32_MAX;
+  };
+  [[no_unique_address]] Events events;
 
  private:
   Failure modify(ibv_qp_attr& attributes, int mask, const char* what);
 
+  std::uint16_t max_inline_ = 0;
   std::shared_ptr<Device> device_;
   QpHandle pair_;
-  std::uint32_t max_inline_ = 0;
 };
 
 }  // namespace ibnem::verbs
