@@ -56,8 +56,8 @@ struct Link {
         qp(attachment.pair->get()),
         slots(depth, budget),
         qpn(attachment.pair->number()),
-        max_inline(attachment.pair->max_inline()),
         max_read(attachment.terms.max_read),
+        max_inline(attachment.pair->max_inline()),
         adapter(attachment.adapter),
         remote_adapter(attachment.remote_adapter),
         lane(attachment.lane),
@@ -79,11 +79,11 @@ struct Link {
 
   Stream& stream;
   ibv_qp* qp;
-  flow::SendSlots slots;
+  [[no_unique_address]] flow::SendSlots slots;
   std::uint32_t slot = 0;
   std::uint32_t qpn;
-  std::uint32_t max_inline;
   std::uint32_t max_read;
+  std::uint16_t max_inline;
   std::uint16_t gigabits = 1;
   std::uint8_t adapter;
   std::uint8_t remote_adapter;
