@@ -21,6 +21,10 @@ readonly LANES=(
     "setup:the choice of ports, settings, MPI_T and ibnem-info on the software adapter"
     "mpi:MPI programs on the software adapter"
     "faults:MPI programs under the software adapter's faults"
+    "field:faults of memory, load and life cycle that users of RDMA meet"
+    "suite:MPICH's own test suite"
+    "scale:what a rank holds as the job grows, against its targets"
+    "apps:real applications; only with --full, or when named"
     "osu:the OSU benchmarks on the software adapter"
     "instructions:the instructions that a small message costs, against a budget"
     "softroce:verbs conformance and MPI on the kernel's Soft-RoCE"
@@ -129,6 +133,39 @@ lane_faults() {
     run_suite test/mpi/run-faults "$PREFIX_DIR" "${FULL[@]}"
 }
 
+lane_field() {
+    build_install
+    run_suite test/field/run "$PREFIX_DIR" "${FULL[@]}"
+}
+
+mpich_suite() { run_suite test/suite/run "$PREFIX_DIR" "$@"; }
+
+lane_suite() {
+    local variant
+    build_install
+    if ((${#FULL[@]})); then mpich_suite; else mpich_suite --list fast; fi
+    for variant in tiny chaos paired; do
+        if ((${#FULL[@]})); then
+            mpich_suite --variant $variant --patience 5 pt2pt coll rma
+        else
+            mpich_suite --variant $variant --list core
+        fi
+    done
+    for variant in plain tcp; do mpich_suite --variant $variant --xfail --list cancel; done
+}
+
+lane_scale() {
+    build_install
+    if ((${#FULL[@]})); then maint/scale; else maint/scale 16; fi
+    count 1 0
+}
+
+lane_apps() {
+    ((${#FULL[@]})) || [[ $chosen ]] || return 0
+    build_install
+    run_suite test/apps/run "$PREFIX_DIR"
+}
+
 lane_osu() {
     build_install
     run_suite test/osu/run "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
@@ -157,5 +194,7 @@ lane_softroce() {
         on_softroce "$kernel" test/osu/run-softroce "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
         ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/mpi/run-softroce "$PREFIX_DIR" --full
         ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/setup/run-softroce "$PREFIX_DIR"
+        run_suite test/field/run-softroce "$PREFIX_DIR" "${FULL[@]}" --kernel "$kernel"
+        ((${#FULL[@]} == 0)) || run_suite test/suite/run-softroce "$PREFIX_DIR" --kernel "$kernel"
     done
 }

@@ -43,15 +43,19 @@ static void both_ways(void) {
 
 /* Rank 0 is outside MPI for NUMBER seconds while the others burst at it. */
 static void absent(void) {
-  enum { kMessages = 300, kBytes = 1500 };
-  MPI_Barrier(WORLD);
+  enum { kMessages = 300, kBytes = 6000 };
+  if (rank != 0) send_checked(8, 0, 0, WORLD);
+  for (int peer = 1; rank == 0 && peer < ranks; ++peer) receive_checked(8, peer, 0, WORLD);
+  double began = now();
+  for (int peer = 1; rank == 0 && peer < ranks; ++peer)
+    MPI_Send(&began, 1, MPI_DOUBLE, peer, 0, WORLD);
+  if (rank != 0) MPI_Recv(&began, 1, MPI_DOUBLE, 0, 0, WORLD, MPI_STATUS_IGNORE);
   if (rank == 0) pause_for(number);
-  const double began = now();
   for (int i = 0; i < kMessages; ++i) {
     if (rank != 0) send_checked(kBytes, 0, i, WORLD);
     for (int from = 1; rank == 0 && from < ranks; ++from) receive_checked(kBytes, from, i, WORLD);
   }
-  CHECK(rank == 0 || now() - began > number / 2.0); /* it was held back */
+  CHECK(rank == 0 || now() - began > number); /* it was held back */
 }
 
 static void ring(void) {
