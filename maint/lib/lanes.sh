@@ -194,7 +194,8 @@ lane_softroce() {
         on_softroce "$kernel" test/osu/run-softroce "$PREFIX_DIR" "$BUILD_DIR/osu" "${FULL[@]}"
         ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/mpi/run-softroce "$PREFIX_DIR" --full
         ((${#FULL[@]} == 0)) || on_softroce "$kernel" test/setup/run-softroce "$PREFIX_DIR"
-        run_suite test/field/run-softroce "$PREFIX_DIR" "${FULL[@]}" --kernel "$kernel"
-        ((${#FULL[@]} == 0)) || run_suite test/suite/run-softroce "$PREFIX_DIR" --kernel "$kernel"
+        ((${#FULL[@]})) || continue
+        run_suite test/field/run-softroce "$PREFIX_DIR" --full --kernel "$kernel"
+        run_suite test/suite/run-softroce "$PREFIX_DIR" --kernel "$kernel"
     done
 }
