@@ -1,6 +1,3 @@
-EXTRA_DIST += test/lib.sh test/gtest.sh test/fuzz test/instructions test/model test/mpi \
-	test/unit/run test/fabric/run
-
 check_PROGRAMS += test/unit/unit_tests
 test_unit_unit_tests_SOURCES = \
 	test/unit/configuration_test.cpp \

@@ -1,6 +1,3 @@
-EXTRA_DIST += test/verbs/run test/sim/run test/sim/bench test/sim/launcher.sh \
-    test/sim/programs.sh test/sim/rivals.sh test/sim/alternate_port.c test/sim/checked_ring.c
-
 check_LTLIBRARIES += test/verbs/libnode.la
 test_verbs_libnode_la_SOURCES = test/verbs/node.cpp test/verbs/node.h
 test_verbs_libnode_la_CPPFLAGS = $(VERBS_TEST_CPPFLAGS)
