@@ -83,13 +83,14 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
 }
 
 UnmapMonitor::~UnmapMonitor() {
+  stopping_ = true;
   stop_.ring();
   if (thread_.joinable()) thread_.join();
 }
 
 void UnmapMonitor::run() {
   std::array<pollfd, 2> sources{{{events_.get(), POLLIN, 0}, {stop_.fd(), POLLIN, 0}}};
-  while (poll(sources.data(), sources.size(), -1) < 0 || sources[1].revents == 0) {
+  while (poll(sources.data(), sources.size(), -1) < 0 || !stopping_) {
     // The releasing call returns as soon as its event is read. The flag covers the gap from then
     // until the event is in the ring.
     reading_ = true;

@@ -59,6 +59,7 @@ class UnmapMonitor {
   std::array<Entry, kRingSize> ring_{};
   std::atomic<std::uint64_t> written_ = 0;
   std::atomic<bool> reading_ = false;
+  std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };
 

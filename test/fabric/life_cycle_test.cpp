@@ -102,7 +102,7 @@ TEST(LifeCycle, AHandshakeWithTheWrongKeyIsRefused) {
   EXPECT_NE(a.ends[0].cause.find("another process answers"), std::string::npos);
   EXPECT_GT(b.counter("handshakes_refused"), 0U);
   EXPECT_TRUE(b.ends.empty());
-  EXPECT_THROW(a.open("02" + b.card.substr(2), 1), std::runtime_error) << "another version";
+  EXPECT_THROW(a.open("ff" + b.card.substr(2), 1), std::runtime_error) << "another version";
 }
 
 // Run with few queue pairs to an adapter.

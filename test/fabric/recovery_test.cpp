@@ -72,7 +72,11 @@ class TwoNodes : public testing::Test {
   unsigned rounds_ = 0;
 };
 
-using Recovery = TwoNodes;
+// The registration cache is kept small, or its filling up would count as a leak.
+class Recovery : public TwoNodes {
+ protected:
+  Recovery() : TwoNodes({{"ACK_TIMEOUT", "8"}, {"REGCACHE_SIZE", "1M"}}) {}
+};
 
 TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
   const auto levels = [&] {

@@ -1,7 +1,10 @@
 /* Checked messages of mixed sizes and kinds between all ranks, to be run under faults.
  *
  * usage: traffic ROUNDS SECONDS [PAIRS]
- * Runs until both are reached and each rank has broken that many of its own queue pairs. */
+ * Runs until both are reached and each rank has broken that many of its own queue pairs, and for
+ * as long as the file that TRAFFIC_WHILE names exists. */
+#include <unistd.h>
+
 #include "../saboteur.h"
 #include "common.h"
 
@@ -91,10 +94,12 @@ int main(int argc, char** argv) {
   const long rounds = strtol(argv[1], NULL, 10);
   const double end = now() + strtod(argv[2], NULL);
   long to_break = argc > 3 ? strtol(argv[3], NULL, 10) : 0;
+  const char* hold = getenv("TRAFFIC_WHILE");
   int round = 0;
   for (int more = 1; more;) {
     to_break -= run_round(round++, to_break > 0);
-    more = round < rounds || now() < end || to_break > 0;
+    more =
+        round < rounds || now() < end || to_break > 0 || (hold != NULL && access(hold, F_OK) == 0);
     MPI_Allreduce(MPI_IN_PLACE, &more, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
   }
   if (rank == 0) printf("%d rounds checked\n", round);
