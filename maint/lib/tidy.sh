@@ -44,6 +44,8 @@ tidy_file() {
         gcc -O2 -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror "${flags[@]}" \
             -c "$file" -o /dev/null || return
     fi
+    # MPICH was configured with gcc, whose _Float16 clang 14 lacks on x86-64.
+    [[ $file != src/netmod/* ]] || flags+=(-D_Float16=float)
     clang-tidy --quiet "$file" -- "${flags[@]}" && touch "$proof"
 }
 

@@ -48,6 +48,8 @@ static void refresh(variable* counter) {
 }
 
 static void read_counter(void* address, void* object, int count, void* value) {
+  (void)object;
+  (void)count;
   variable* counter = address;
   refresh(counter);
   *(unsigned long long*)value = counter->count;
