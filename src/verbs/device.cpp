@@ -18,13 +18,25 @@ bool any_file_matches(const std::string& pattern) {
   return any;
 }
 
+bool forbidden(const std::string& path, int mode) {
+  return access(path.c_str(), mode) != 0 && (errno == EACCES || errno == EPERM);
+}
+
+// Refused the device's file, libibverbs tries another path, and reports that one's absence.
+Error explain_failed_open(const ibv_device& device) {
+  Error reported = last_error("ibv_open_device");
+  const std::string file = concat("/dev/infiniband/", device.dev_name);
+  if (!forbidden(file, R_OK | W_OK)) return reported;
+  return {concat("no permission to open it; let this user read and write ", file)};
+}
+
 }  // namespace
 
 Error explain_absence(const std::string& sys, const std::string& dev) {
   if (!any_file_matches(sys + "/class/infiniband/*")) {
     return {"the kernel knows no RDMA adapter (/sys/class/infiniband is empty or absent)"};
   }
-  if (access((dev + "/infiniband").c_str(), R_OK | X_OK) != 0 && errno == EACCES) {
+  if (forbidden(dev + "/infiniband", R_OK | X_OK)) {
     return {"no permission to enter /dev/infiniband; give this user access to it"};
   }
   if (!any_file_matches(dev + "/infiniband/uverbs*")) {
@@ -64,10 +76,7 @@ Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
   device->name_ = name;
   device->locality_ = Locality(*entry);
   device->context_.reset(ibv_open_device(*entry));
-  if (!device->context_) {
-    if (errno != EACCES && errno != EPERM) return last_error("ibv_open_device");
-    return Error{"no permission to open it; give this user access to /dev/infiniband/uverbs*"};
-  }
+  if (!device->context_) return explain_failed_open(**entry);
   if (auto failure = make_nonblocking(device->context_->async_fd)) return *failure;
   if (auto failure =
           check(ibv_query_device(device->context(), &device->limits_), "ibv_query_device")) {
