@@ -50,9 +50,9 @@ build_test_tree() {
 
 # The adapter and its tests. libibnem's tests have trees of their own, so only --full adds them.
 build_plain() {
-    local targets="ibnem-sim src/sim/libibnem-sim.la test/sim/sim_tests test/verbs/conformance"
-    ((${#FULL[@]} == 0)) || targets="all check"
-    build_test_tree plain "-O2 -g1" "$targets"
+    local wanted="ibnem-sim src/sim/libibnem-sim.la test/sim/sim_tests test/verbs/conformance"
+    ((${#FULL[@]} == 0)) || wanted="all check"
+    build_test_tree plain "-O2 -g1" "$wanted"
 }
 
 build_asan() {
