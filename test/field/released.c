@@ -11,9 +11,15 @@
 
 #include "../mpi/common.h"
 
-enum { kBytes = 1 << 18, kPage = 4096, kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS };
+enum {
+  kBytes = 1 << 18,
+  kBlock = 16 * kBytes,
+  kPage = 4096,
+  kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS
+};
 
 static int file;
+static char* block;
 
 static char* map(void* at, int flags, int descriptor) {
   char* pages =
@@ -61,31 +67,38 @@ static char* shrink_and_grow(char* pages) {
   return pages;
 }
 
-static char* allocate(void) {
-  return filled(kBytes, 0);
-}
-
-static char* free_and_allocate(char* block) {
-  free(block);
-  malloc_trim(0);
-  return allocate();
+/* The buffer is the middle of a block, since malloc may give the next block a little to one side.
+ */
+static char* allocate(int mmap_threshold) {
+  mallopt(M_MMAP_THRESHOLD, mmap_threshold);
+  block = malloc(kBlock);
+  CHECK(block != NULL);
+  return block + kBlock / 2;
 }
 
 static char* allocate_by_mmap(void) {
-  mallopt(M_MMAP_THRESHOLD, kBytes / 2);
-  return allocate();
+  return allocate(kBytes);
 }
 
 static char* allocate_on_heap(void) {
-  mallopt(M_MMAP_THRESHOLD, 2 * kBytes);
-  return allocate();
+  return allocate(2 * kBlock);
+}
+
+static char* free_and_allocate(char* buffer) {
+  const uintptr_t address = (uintptr_t)buffer;
+  free(block);
+  malloc_trim(0);
+  block = malloc(kBlock);
+  const uintptr_t offset = address - (uintptr_t)block;
+  CHECK(offset <= kBlock - kBytes);
+  return block + offset;
 }
 
 /* malloc is given room first, so that it leaves the break alone meanwhile. */
 static char* raise_break(void) {
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
-  char* volatile room = allocate_on_heap();
-  free(room);
+  allocate_on_heap();
+  free(block);
   sbrk(-(intptr_t)sbrk(0) & (kPage - 1));
   return sbrk(kBytes);
 }
