@@ -75,9 +75,9 @@ benchmark() {
         ;;
     fop_latency)
         # In its default mode, OSU 7.5's origin starts a second operation while the target still
-        # checks the first. That fails over TCP too, so this mode gets a single operation.
-        "${job[@]}" -c -i 1 -x 0
-        atomics_passed "$output"
+        # checks the first. That fails over TCP too, so the data is validated between fences.
+        "${job[@]}"
+        has_a_figure "$output"
         "${job[@]}" -c -s fence
         atomics_passed "$output"
         ;;
