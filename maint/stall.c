@@ -1,6 +1,6 @@
-/* A ping-pong between two ranks, through one fault. Prints, in milliseconds, the longest round trip
- * and how long after the adapter's first report of an error it ended. Link it with -rdynamic: it
- * sees those reports by standing between ibnem and libibverbs. */
+/* A ping-pong between two ranks, through one fault. Prints, in milliseconds, the round trip that it
+ * stalled, and how long after the adapter's first report of an error it ended. Link it with
+ * -rdynamic: it sees those reports by standing between ibnem and libibverbs. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -11,6 +11,9 @@
 
 #define SECONDS_TO_SETTLE 0.1
 #define SECONDS_AFTER_REPORT 0.15
+#define SECONDS_TO_BLAME 0.01 /* a stall that begins later than this after the report is noise */
+#define SECONDS_OF_A_SLOW_TRIP 20e-6
+#define SLOW_TRIPS_KEPT 16384
 
 static _Atomic double reported = INFINITY;
 static int (*real_poll_cq)(struct ibv_cq*, int, struct ibv_wc*);
@@ -63,28 +66,40 @@ static double round_trip(int rank, double value) {
   return rank == 0 && answer < value ? answer : value;
 }
 
+/* Word of the report may come late, so slow round trips are kept until the end. */
+static void measure(void) {
+  static struct { double began, ended; } slow[SLOW_TRIPS_KEPT];
+  const double settled = now() + SECONDS_TO_SETTLE;
+  double report = INFINITY;
+  unsigned count = 0;
+  for (double began = now(); began < report + SECONDS_AFTER_REPORT;) {
+    report = round_trip(0, 1);
+    const double ended = now();
+    if (ended - began > SECONDS_OF_A_SLOW_TRIP) {
+      slow[count % SLOW_TRIPS_KEPT].began = began;
+      slow[count++ % SLOW_TRIPS_KEPT].ended = ended;
+    }
+    began = ended;
+  }
+  round_trip(0, 0);
+  if (report < settled) MPI_Abort(MPI_COMM_WORLD, 1); /* the fault came too soon to be measured */
+
+  double longest = 0;
+  double flowed = report;
+  for (int i = 0; i < SLOW_TRIPS_KEPT; ++i) {
+    if (slow[i].ended < report || slow[i].began > report + SECONDS_TO_BLAME) continue;
+    if (slow[i].ended - slow[i].began < longest) continue;
+    longest = slow[i].ended - slow[i].began;
+    flowed = slow[i].ended;
+  }
+  printf("%.2f %.2f\n", 1e3 * longest, 1e3 * (flowed - report));
+}
+
 int main(void) {
   int rank = 0;
   MPI_Init(NULL, NULL);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   while (rank == 1 && round_trip(rank, 0) != 0) continue;
-  if (rank == 0) {
-    const double settled = now() + SECONDS_TO_SETTLE;
-    double report = INFINITY;
-    double longest = 0;
-    double flowed = 0;
-    for (double began = now(); began < report + SECONDS_AFTER_REPORT;) {
-      report = round_trip(rank, 1);
-      const double ended = now();
-      if (began > settled && ended - began > longest) {
-        longest = ended - began;
-        flowed = ended;
-      }
-      began = ended;
-    }
-    round_trip(rank, 0);
-    if (report < settled) MPI_Abort(MPI_COMM_WORLD, 1); /* the fault came too soon to be measured */
-    printf("%.2f %.2f\n", 1e3 * longest, flowed > report ? 1e3 * (flowed - report) : 0);
-  }
+  if (rank == 0) measure();
   return MPI_Finalize();
 }

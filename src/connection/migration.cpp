@@ -131,6 +131,8 @@ void Connection::read_migration_state(TimePoint now) {
   port_generation_ = site.generation(path_.local);
   return_due_ = now + 2s * (1 << returns_);
   report_route();
+  // The peer's adapter follows the next packet, and at once asks for any that the old path lost.
+  party_.carrier.probe(lane_);
 }
 
 bool Connection::migrate(TimePoint now) {
@@ -140,7 +142,6 @@ bool Connection::migrate(TimePoint now) {
   if (path_ == before && migration_.phase == Migration::Phase::kArmed &&
       party_.paths().promising(migration_.alternate) && !pair_->force_migration()) {
     read_migration_state(now);
-    party_.carrier.probe(lane_);  // the peer's adapter follows the next packet
   }
   return path_ != before && party_.paths().promising(path_);
 }

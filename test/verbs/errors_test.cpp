@@ -229,6 +229,26 @@ TEST(Retry, ReachesAPeerThatGetsReadyLate) {
   EXPECT_EQ(a.wait().status, IBV_WC_SUCCESS);
 }
 
+// A timeout of 0 is for ever, so only the responder's report of the gap can bring the first back.
+TEST(Retry, ALaterRequestBringsBackALostOne) {
+  const Node a(0);
+  const Node b(1);
+  a.connect(b.address(), {.timeout = 0});
+  b.take_step(IBV_QPS_INIT);
+  b.receive(8);
+  b.receive(8);
+  a.post(a.send(8, 1));
+  EXPECT_TRUE(a.quiet());
+  b.take_step(IBV_QPS_RTR, a.address());
+  EXPECT_TRUE(a.quiet());
+  a.post(a.send(8, 2));
+  for (const std::uint64_t id : {1, 2}) {
+    const ibv_wc completion = a.wait();
+    EXPECT_EQ(completion.status, IBV_WC_SUCCESS);
+    EXPECT_EQ(completion.wr_id, id);
+  }
+}
+
 TEST(Retry, ANewConnectionDoesNotAcceptAnOldOnesPacket) {
   const auto [a, b] = Pair({}, kImpatient);
   b.take_step(IBV_QPS_RESET);

@@ -182,6 +182,23 @@ void wait_for(Qp& qp, const Work& work) {
   put_on_agenda(qp, paused ? kNever : std::max<Time>(work.not_before, 1));
 }
 
+// If a request that follows a lost one gets through, the responder reports the gap, and the lost
+// one is sent again at once. If it does not, the timer runs on.
+void resend_for_gap(Qp& qp) {
+  Work& lost = qp.waiting[0];
+  if (!lost.timing_out || lost.delivered || qp.shared->connection.retry_cnt == 0) return;
+  const Work before = lost;
+  lost.timing_out = false;
+  lost.not_before = 0;
+  if (advance(qp, lost)) {
+    qp.waiting.pop();
+  } else if (lost.timing_out) {
+    lost.not_before = before.not_before;
+    lost.path = before.path;
+  }
+  resume(qp);
+}
+
 // Checks what a provider checks as it posts. Returns an errno value.
 int admit(Qp& qp, Work& work) {
   const ibv_send_wr& request = *work.request;
@@ -231,6 +248,7 @@ int post_send(ibv_qp* verbs_qp, ibv_send_wr* request, ibv_send_wr** bad) {
     }
     if (!qp.waiting.empty()) {
       qp.waiting.push(work);
+      resend_for_gap(qp);
     } else if (!advance(qp, work)) {
       qp.waiting.push(work);
       wait_for(qp, work);
