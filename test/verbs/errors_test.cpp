@@ -1,5 +1,6 @@
 // A wrong program is caught, and a broken connection ends as the verbs say.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include "verbs/node.h"
 
@@ -256,6 +257,17 @@ TEST(Retry, ANewConnectionDoesNotAcceptAnOldOnesPacket) {
   b.receive(8);
   EXPECT_EQ(a.run(a.send(8)), IBV_WC_RETRY_EXC_ERR);
   EXPECT_TRUE(b.quiet());
+}
+
+TEST(Teardown, SurvivesAnUnpolledReceiveIntoUnmappedPages) {
+  auto [a, b] = Pair();
+  void* page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const Handle<ibv_mr> region(ibv_reg_mr(b.pd.get(), page, 4096, IBV_ACCESS_LOCAL_WRITE));
+  ASSERT_NE(region, nullptr);
+  ASSERT_EQ(b.try_receive({reinterpret_cast<std::uintptr_t>(page), 8, region->lkey}), 0);
+  ASSERT_EQ(a.run(a.send(8)), IBV_WC_SUCCESS);
+  ASSERT_EQ(munmap(page, 4096), 0);
+  EXPECT_EQ(ibv_destroy_qp(b.qp.release()), 0);
 }
 
 TEST(Flush, CompletesEverythingInOrderEvenIfUnsignaled) {

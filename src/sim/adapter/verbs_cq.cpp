@@ -1,4 +1,7 @@
 // Completion queues, as their owner uses them.
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <bit>
 #include <cstring>
 #include <utility>
@@ -19,16 +22,27 @@ bool holds_ring_space(const Slot& slot) {
   return slot.completion.payload_target != 0 && CompletionQueue::uses_payload_ring(slot.completion);
 }
 
-void copy_out(CompletionQueue& queue, const Slot& slot) {
+// A program that is tearing down may have unmapped a buffer that is still registered. Hardware
+// would write to the pinned pages, so that is no error.
+void copy_if_mapped(void* target, const void* source, std::size_t bytes) {
+  const iovec from{const_cast<void*>(source), bytes};
+  const iovec to{target, bytes};
+  if (process_vm_writev(getpid(), &from, 1, &to, 1, 0) < 0 && errno != EFAULT) {
+    std::memcpy(target, source, bytes);
+  }
+}
+
+template <typename Copy>
+void copy_out(CompletionQueue& queue, const Slot& slot, Copy copy) {
   const Completion& completion = slot.completion;
   auto* target = reinterpret_cast<void*>(completion.payload_target);
   if (target == nullptr) return;
   if (!holds_ring_space(slot)) {
-    std::memcpy(target, slot.small_payload.data(), completion.byte_len);
+    copy(target, slot.small_payload.data(), completion.byte_len);
     return;
   }
   const std::uint32_t offset = slot.payload_position % CompletionQueue::kPayloadRingBytes;
-  std::memcpy(target, queue.payload_ring.get() + offset, completion.byte_len);
+  copy(target, queue.payload_ring.get() + offset, completion.byte_len);
   queue.payload_tail.store(payload_end(slot), std::memory_order_release);
 }
 
@@ -86,7 +100,8 @@ bool size_is_valid(ibv_context* context, int entries) {
   for (; taken < capacity && queue.filled(tail); ++taken, ++tail) {
     const Slot& slot = queue.slot(tail);
     QueuePair& qp = fabric->queue_pairs[slot.completion.qp_index];
-    copy_out(queue, slot);
+    copy_out(queue, slot,
+             [](void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); });
     describe(slot.completion, qp, completions[taken]);
     // The entry goes first, or a request in the freed queue slot could overrun an exactly sized CQ.
     const Completion completion = slot.completion;
@@ -121,7 +136,7 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
 void settle_payloads(CompletionQueue& queue) {
   const Guard guard(queue.poll_lock);
   for (std::uint32_t position = queue.tail; queue.filled(position); ++position) {
-    copy_out(queue, queue.slot(position));
+    copy_out(queue, queue.slot(position), copy_if_mapped);
     queue.slot(position).completion.payload_target = 0;
   }
 }
