@@ -51,6 +51,7 @@ build_test_tree() {
 # The adapter and its tests. libibnem's tests have trees of their own, so only --full adds them.
 build_plain() {
     local wanted="ibnem-sim src/sim/libibnem-sim.la test/sim/sim_tests test/verbs/conformance"
+    wanted+=" test/sim/line_trip" # for test/sim/bench
     ((${#FULL[@]} == 0)) || wanted="all check"
     build_test_tree plain "-O2 -g1" "$wanted"
 }
