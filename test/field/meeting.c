@@ -54,18 +54,6 @@ static void threads(void) {
   pthread_join(blocked, NULL);
 }
 
-/* Every rank of each side talks to every rank of the other. */
-static void talk_and_part(MPI_Comm* other_side, int speaks_first) {
-  int remote_ranks = 0;
-  MPI_Comm_remote_size(*other_side, &remote_ranks);
-  for (int turn = 0; turn < 2; ++turn) {
-    for (int peer = 0; peer < remote_ranks; ++peer) {
-      (turn != speaks_first ? send_checked : receive_checked)(50000, peer, turn, *other_side);
-    }
-  }
-  MPI_Comm_disconnect(other_side);
-}
-
 static void join(void) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   struct sockaddr* name = (struct sockaddr*)&address;

@@ -73,6 +73,18 @@ static inline void receive_checked(int bytes, int from, int tag, MPI_Comm comm) 
   free(buffer);
 }
 
+/* Every rank of each side talks to every rank of the other. */
+static inline void talk_and_part(MPI_Comm* other_side, int speaks_first) {
+  int remote_ranks = 0;
+  MPI_Comm_remote_size(*other_side, &remote_ranks);
+  for (int turn = 0; turn < 2; ++turn) {
+    for (int peer = 0; peer < remote_ranks; ++peer) {
+      (turn != speaks_first ? send_checked : receive_checked)(50000, peer, turn, *other_side);
+    }
+  }
+  MPI_Comm_disconnect(other_side);
+}
+
 static inline int error_class(int code) {
   int class = MPI_SUCCESS;
   MPI_Error_class(code, &class);
