@@ -37,16 +37,26 @@ int ibv_destroy_qp(struct ibv_qp* pair) {
   return real(pair);
 }
 
-int break_a_pair(unsigned choice) {
+/* The caller holds the guard. */
+static int break_pair(unsigned index) {
   __typeof__(ibv_modify_qp)* real = (__typeof__(real))dlsym(RTLD_NEXT, "ibv_modify_qp");
   struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_ERR};
+  const int broken = real(pairs[index], &attributes, IBV_QP_STATE) == 0;
+  pairs[index] = pairs[--count];
+  return broken;
+}
+
+int break_a_pair(unsigned choice) {
+  pthread_mutex_lock(&guard);
+  const int broken = count > 0 && break_pair(choice % count);
+  pthread_mutex_unlock(&guard);
+  return broken;
+}
+
+int break_all_pairs(void) {
   int broken = 0;
   pthread_mutex_lock(&guard);
-  if (count > 0) {
-    choice %= count;
-    broken = real(pairs[choice], &attributes, IBV_QP_STATE) == 0;
-    pairs[choice] = pairs[--count];
-  }
+  while (count > 0) broken += break_pair(0);
   pthread_mutex_unlock(&guard);
   return broken;
 }

@@ -10,6 +10,8 @@ extern "C" {
 /* Moves one of the process's connected reliable pairs to the error state: the one at `choice`
  * modulo their number. Returns 0 if there is none. */
 int break_a_pair(unsigned choice);
+/* Breaks them all before the library can answer the first fault. Returns their number. */
+int break_all_pairs(void);
 /* One of those pairs, or null. */
 struct ibv_qp* a_connected_pair(void);
 

@@ -59,8 +59,11 @@ run_lane() {
 }
 
 finish_lanes() {
-    local closing="$passed passed, $failed failed"
+    local closing="$passed passed, $failed failed" name
     ((skipped == 0)) || closing+=", $skipped skipped"
+    for name in "${failed_lanes[@]}"; do
+        awk -v lane="$name" '/^FAIL / && ++shown <= 5 { print lane ": " $0 }' "$LOG_DIR/check-$name.log"
+    done
     ((failed == 0)) || say "to repeat the lanes that failed: maint/check ${*:+$* }${failed_lanes[*]}"
     echo "$closing"
     ((failed == 0)) || exit 1

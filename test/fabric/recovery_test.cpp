@@ -104,7 +104,7 @@ TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
 
 TEST_F(Recovery, NeedsNoCallFromEitherApplication) {
   ASSERT_TRUE(exchange(a, b));
-  ASSERT_TRUE(break_a_pair(0) && break_a_pair(0));
+  ASSERT_EQ(break_all_pairs(), 2);
   for (unsigned i = 0; i < 10; ++i) a.to(b).send(pattern(100, i));
   ASSERT_TRUE(run_until({}, [&] { return b.counter("packets_received") == 11; }));
   EXPECT_TRUE(exchange(a, b));
@@ -113,7 +113,7 @@ TEST_F(Recovery, NeedsNoCallFromEitherApplication) {
 
 TEST_F(Recovery, FinalizeOutlivesAFault) {
   ASSERT_TRUE(exchange(a, b));
-  ASSERT_TRUE(break_a_pair(0) && break_a_pair(0));
+  ASSERT_EQ(break_all_pairs(), 2);
   a.to(b).send(pattern(50000, 1));
   a.finalize();
   ASSERT_TRUE(run_until({&b}, [&] { return b.ends[0].ended; }));

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# The programs of this folder, and the cases of memory that run on any adapter. The script that reads
-# this defines `two_ranks [NAME=VALUE...] PROGRAM [ARGUMENT...]`, a job that the netmod must carry.
+# The programs of this folder, and the cases of memory that run on any adapter. The script that
+# reads this defines `two_ranks [NAME=VALUE...] PROGRAM [ARGUMENT...]`, a job that the netmod must
+# carry.
 # shellcheck disable=SC2154  # $here, $prefix, $programs and $scratch
 
 build_field_programs() {
@@ -50,7 +51,9 @@ loaded_late() {
 }
 
 purging_allocator() {
-    "$1" with-jemalloc "$programs/pages" churn
+    local scenario=churn
+    [[ $1 != monitored ]] || scenario=churn-the-cache
+    "$1" with-jemalloc "$programs/pages" $scenario
     refute grep -iE 'jemalloc|preload' "$scratch/output"
     counters '.[1].rdma_bytes > 0'
     [[ $1 != monitored ]] || counters 'all(.regcache_invalidations > 50)'

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../mpi/common.h"
+#include "../mpi/counters.h"
 
 #define WORLD MPI_COMM_WORLD
 
@@ -54,8 +54,7 @@ static void memory_calls(void) {
 }
 
 /* The buffer shares its first and last pages with neighbours, which the child needs. The parent
- * writes while the child lives, which would move it off the registered pages if they were shared.
- */
+ * writes while the child lives, which would move it off registered pages that they shared. */
 static void children(void) {
   enum { kMargin = 100 };
   mallopt(M_MMAP_THRESHOLD, 2 * kBytes);
@@ -141,9 +140,28 @@ static void churn(void) {
   for (int i = 0; i < kThreads; ++i) MPI_Comm_free(&comms[i]);
 }
 
+/* The cache keeps nothing while another thread's release is under way, so the work that it takes
+ * to drop a given number of entries depends on the scheduler. */
+static void churn_the_cache(void) {
+  int provided = 0;
+  MPI_T_pvar_session session;
+  MPI_T_init_thread(MPI_THREAD_MULTIPLE, &provided);
+  MPI_T_pvar_session_create(&session);
+  MPI_T_pvar_handle dropped =
+      open_counter(session, "nemesis_ib_regcache_invalidations", MPI_T_PVAR_CLASS_COUNTER);
+  int enough = 0;
+  for (int batch = 0; batch < 100 && !enough; ++batch) {
+    churn();
+    enough = read_counter(session, dropped) > 50;
+    MPI_Allreduce(MPI_IN_PLACE, &enough, 1, MPI_INT, MPI_LAND, WORLD);
+  }
+  MPI_T_pvar_session_free(&session);
+  MPI_T_finalize();
+}
+
 int main(int argc, char** argv) {
   const Scenario scenarios[] = {
       {"memory-calls", memory_calls}, {"children", children}, {"read-only", read_only},
-      {"untouched", untouched},       {"churn", churn},       {NULL, NULL}};
+      {"untouched", untouched},       {"churn", churn}, {"churn-the-cache", churn_the_cache},      {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_MULTIPLE);
 }

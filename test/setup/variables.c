@@ -1,5 +1,5 @@
 /* Settings and counters through MPI_T. Needs CREDITS=48 and PINNED_MAX=2M. */
-#include "mpi/common.h"
+#include "mpi/counters.h"
 
 static MPI_T_cvar_handle read_setting(const char* name, void* value) {
   int index = 0;
@@ -9,21 +9,6 @@ static MPI_T_cvar_handle read_setting(const char* name, void* value) {
   CHECK(MPI_T_cvar_handle_alloc(index, NULL, &handle, &count) == MPI_SUCCESS);
   CHECK(MPI_T_cvar_read(handle, value) == MPI_SUCCESS);
   return handle;
-}
-
-static MPI_T_pvar_handle open_counter(MPI_T_pvar_session session, const char* name, int kind) {
-  int index = 0;
-  int count = 0;
-  MPI_T_pvar_handle handle;
-  CHECK(MPI_T_pvar_get_index(name, kind, &index) == MPI_SUCCESS);
-  CHECK(MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count) == MPI_SUCCESS);
-  return handle;
-}
-
-static unsigned long long read_counter(MPI_T_pvar_session session, MPI_T_pvar_handle handle) {
-  unsigned long long value = 0;
-  CHECK(MPI_T_pvar_read(session, handle, &value) == MPI_SUCCESS);
-  return value;
 }
 
 int main(void) {
