@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-/* memcpy, with no call for one or two words. The pointers may be null if there is nothing to copy.
- */
+/* memcpy, with no call for one or two words. With nothing to copy, the pointers may be null. */
 static inline void ibnem_copy(void* to, const void* from, size_t bytes) {
   if (bytes >= 8 && bytes <= 16) {
     memcpy(to, from, 8);

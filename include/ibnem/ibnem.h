@@ -156,6 +156,8 @@ typedef enum ibnem_sent {
 /* The same, but in a burst the message may share a packet with others. */
 IBNEM_API ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
                                        size_t bytes);
+/* The same with one word for a header, in a packet of its own. It also declines in a burst. */
+IBNEM_API int ibnem_send_lone(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes);
 /* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
 IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 
@@ -177,6 +179,8 @@ typedef enum ibnem_activity {
 /* Makes progress and the upcalls that are due. After a run of polls that found nothing it yields
  * the processor, and later it returns a time to pass to ibnem_sleep instead of 0. */
 IBNEM_API int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity);
+/* Polls until it has made an upcall, but for no more than some microseconds. It never yields. */
+IBNEM_API void ibnem_spin(ibnem_endpoint* endpoint);
 /* Ends early if there is something to poll. It makes no upcall, and other calls may overlap it. */
 IBNEM_API void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds);
 

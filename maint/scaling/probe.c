@@ -50,8 +50,9 @@ static void all_to_all(void) {
   char* in = filled((size_t)ranks * kBlock, 0);
   for (int to = 0; to < ranks; ++to) fill(out + to * kBlock, kBlock, rank * ranks + to);
   MPI_Alltoall(out, kBlock, MPI_BYTE, in, kBlock, MPI_BYTE, WORLD);
-  for (int from = 0; from < ranks; ++from)
+  for (int from = 0; from < ranks; ++from) {
     CHECK(matches(in + from * kBlock, kBlock, from * ranks + rank));
+  }
   free(out);
   free(in);
 }

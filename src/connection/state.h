@@ -11,7 +11,7 @@ enum class State : std::uint8_t {
   kDown,           // no pair, and no need of one
   kConnecting,     // a request is out
   kAccepting,      // a reply is out; the pair may receive but not send
-  kUp,             //
+  kUp,             // the pair carries traffic
   kError,          // the pair broke, and a new one is due
   kDisconnecting,  // the stream has said goodbye
 };

@@ -13,8 +13,10 @@ class Burst {
   static constexpr Duration kPause = 100us;
 
   // Whether a poll has come since the last message. A reply has, and so never waits for the clock.
+  [[nodiscard]] bool over(std::uint32_t polls) const { return polls != polls_; }
+  // The same, for a message that is being sent.
   bool begins(std::uint32_t polls) {
-    if (polls == polls_) return false;
+    if (!over(polls)) return false;
     polls_ = polls;
     length_ = 0;
     return true;

@@ -19,6 +19,7 @@ class SendWindow {
   [[nodiscard]] bool has_credit() const { return next_ - consumed_ < size_; }
   // Spends a credit, and returns the packet's sequence number.
   std::uint32_t take() { return next_++; }
+  [[nodiscard]] std::uint32_t sent() const { return next_; }
 
   // False for counters that no honest peer could state. Old ones are merely ignored.
   [[nodiscard]] bool plausible(std::uint32_t received, std::uint32_t consumed) const {

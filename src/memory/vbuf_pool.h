@@ -18,6 +18,7 @@ struct Vbuf {
   Region* region;
   std::uint32_t length;  // bytes in use
   std::uint32_t serial;  // its holder's to use
+  std::uint32_t start;   // of a received packet's payload
 };
 
 struct Region {

@@ -7,17 +7,20 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
-    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_recv.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_send.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
 
-# See ib_small.c and ib_probe.c.
-external_ldflags += -Wl,--wrap=MPID_Send,--wrap=MPID_Isend
+# See ib_small_send.c, ib_small_recv.c and ib_probe.c.
+external_ldflags += -Wl,--wrap=MPID_Send,--wrap=MPID_Isend,--wrap=MPID_Recv,--wrap=MPIC_Sendrecv
 external_ldflags += -Wl,--wrap=MPID_Send_coll,--wrap=MPID_Isend_coll
 external_ldflags += -Wl,--wrap=MPID_Probe,--wrap=MPID_Iprobe,--wrap=MPID_Mprobe,--wrap=MPID_Improbe
 
-noinst_HEADERS += src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h
+noinst_HEADERS += \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.h
 
 endif BUILD_NEMESIS_NETMOD_IB

@@ -86,9 +86,12 @@ int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* head
 size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
 int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
 
-/* ib_small.c */
-
+/* ib_small_send.c */
 extern MPIR_Request* MPID_nem_ib_burst_request;
+
+/* ib_small_recv.c */
+/* The blocking receive that waits with no request. Any other message must end its wait. */
+extern struct MPID_nem_ib_direct* MPID_nem_ib_direct;
 /* ch3's packets start with a small number, and ours with this bit. */
 #define IB_SMALL_MARK 0x80000000U
 void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);

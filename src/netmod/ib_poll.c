@@ -27,6 +27,7 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
       MPID_nem_ib_notice_answer(vc, (const MPIDI_CH3_Pkt_t*)data);
     }
   }
+  MPID_nem_ib_direct = NULL;
   ib_count_arrival(bytes);
   MPID_nem_ib_defer_error(MPID_nem_handle_pkt(vc, data, (intptr_t)bytes));
 }

@@ -8,7 +8,7 @@
 #define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
 
 static MPIDI_VC_t* unwatched;
-static MPIDI_Comm_ops_t no_hooks; /* not null, which is how ib_small.c knows our VCs */
+static MPIDI_Comm_ops_t no_hooks; /* not null, which is how ib_small.h knows our VCs */
 
 static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
   (void)request;

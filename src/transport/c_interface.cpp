@@ -158,6 +158,11 @@ ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const vo
   });
 }
 
+int ibnem_send_lone(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes) {
+  return guarded(false,
+                 [&] { return self(stream).engine.send_lone(self(stream), word, data, bytes); });
+}
+
 int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,
                    size_t data_bytes) {
   return guarded(false, [&] {
@@ -190,6 +195,10 @@ ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op
 int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity) {
   return guarded<int64_t>(
       0, [&] { return self(endpoint).poll(activity) / std::chrono::nanoseconds(1); });
+}
+
+void ibnem_spin(ibnem_endpoint* endpoint) {
+  guarded([&] { self(endpoint).spin(); });
 }
 
 void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds) {

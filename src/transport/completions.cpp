@@ -41,10 +41,9 @@ inline bool Engine::deliver_at_once(Adapter& adapter, const ibv_wc& completion, 
       !blocked_.empty() || delivering_ || (adapters_.size() > 1 && polls_ % kBatch == 0)) {
     return false;
   }
-  const Vbuf& vbuf = *reinterpret_cast<const Vbuf*>(completion.wr_id);
+  Vbuf& vbuf = *reinterpret_cast<Vbuf*>(completion.wr_id);
   PacketHeader header;
-  if (!wire::decode(vbuf.data, completion.byte_len, header)) return false;
-  Stream* stream = streams_.find(header.slot());
+  Stream* stream = read_header(completion, vbuf, header);
   if (stream == nullptr || header.target != (stream->slot | PacketHeader::kData) ||
       !stream->at_rest() || !stream->outbound->reported(completion, adapter.index) ||
       !stream->out.plausible(header.received, header.consumed) ||
@@ -60,10 +59,26 @@ inline bool Engine::deliver_at_once(Adapter& adapter, const ibv_wc& completion, 
   if (stream->in.ack_due()) send_ack(*stream);
   lock.unlock();
   delivering_ = true;
-  upcalls_.deliver(stream->context, reinterpret_cast<char*>(vbuf.data) + wire::kHeaderSize,
-                   completion.byte_len - wire::kHeaderSize);
+  upcalls_.deliver(stream->context, reinterpret_cast<char*>(vbuf.data) + vbuf.start,
+                   completion.byte_len - vbuf.start);
   delivering_ = false;
   return true;
+}
+
+// Notes where the payload starts. Returns null if the packet is malformed or names no stream.
+[[gnu::always_inline]] inline Stream* Engine::read_header(const ibv_wc& completion, Vbuf& vbuf,
+                                                          PacketHeader& header) const {
+  if ((completion.wc_flags & IBV_WC_WITH_IMM) == 0) {
+    vbuf.start = wire::kHeaderSize;
+    return wire::decode(vbuf.data, completion.byte_len, header) ? streams_.find(header.slot())
+                                                                : nullptr;
+  }
+  const wire::BriefHeader brief{completion.imm_data};
+  Stream* stream = streams_.find(brief.slot());
+  if (stream == nullptr || completion.byte_len == 0) return nullptr;
+  vbuf.start = 0;
+  header = brief.expand(stream->in.received(), stream->out.sent());
+  return stream;
 }
 
 inline void Engine::take_back_lent() {
@@ -131,21 +146,19 @@ void Engine::on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor) 
 }
 
 // Returns the packet's stream, or null if the packet is to be dropped.
-Stream* Engine::validate(const Adapter& adapter, const ibv_wc& completion, const Vbuf& vbuf,
+Stream* Engine::validate(const Adapter& adapter, const ibv_wc& completion, Vbuf& vbuf,
                          PacketHeader& header) {
   const auto carried_it = [&](const Link* link) {
     return link != nullptr && link->reported(completion, adapter.index);
   };
   const bool arrived = completion.status == IBV_WC_SUCCESS;
-  if (arrived && wire::decode(vbuf.data, completion.byte_len, header)) {
-    Stream* stream = streams_.find(header.slot());
-    if (stream != nullptr && carried_it(stream->inbound) &&
-        stream->out.plausible(header.received, header.consumed)) {
-      if (!header.has(PacketHeader::kData)) return stream;
-      const auto verdict = stream->in.accept(header.sequence);
-      if (verdict == flow::ReceiveWindow::Verdict::kAccept) return stream;
-      if (verdict == flow::ReceiveWindow::Verdict::kRepeat) return nullptr;
-    }
+  Stream* stream = arrived ? read_header(completion, vbuf, header) : nullptr;
+  if (stream != nullptr && carried_it(stream->inbound) &&
+      stream->out.plausible(header.received, header.consumed)) {
+    if (!header.has(PacketHeader::kData)) return stream;
+    const auto verdict = stream->in.accept(header.sequence);
+    if (verdict == flow::ReceiveWindow::Verdict::kAccept) return stream;
+    if (verdict == flow::ReceiveWindow::Verdict::kRepeat) return nullptr;
   }
   // From a retired pair this is to be expected, and the packet will be replayed.
   links_.for_each([&](Link& link) {

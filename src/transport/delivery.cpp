@@ -1,5 +1,4 @@
-// The calling thread's upcalls, and its sleep. The lock is dropped for each upcall, since they
-// send.
+// The calling thread's upcalls and its sleep. Upcalls may send, so they run without the lock.
 #include "transport/engine.h"
 
 namespace ibnem::transport {
@@ -69,8 +68,8 @@ bool Engine::deliver(Stream& stream, Lock& lock) {
   for (memory::Vbuf* vbuf = packets.front(); vbuf != nullptr; vbuf = vbuf->next) {
     if (stream.context == nullptr) break;
     stream.carried = true;
-    upcalls_.deliver(stream.context, reinterpret_cast<char*>(vbuf->data) + wire::kHeaderSize,
-                     vbuf->length - wire::kHeaderSize);
+    upcalls_.deliver(stream.context, reinterpret_cast<char*>(vbuf->data) + vbuf->start,
+                     vbuf->length - vbuf->start);
   }
   if (last && stream.context != nullptr) {
     upcalls_.ended(stream.context, stream.closing ? nullptr : stream.cause.c_str());

@@ -39,6 +39,13 @@ class Endpoint : public ibnem_endpoint {
     }
     return {};
   }
+  void spin() {
+    constexpr unsigned kMostPolls = 256;
+    idleness_.reset();
+    for (unsigned left = kMostPolls; left > 0 && idleness_.spins(); --left) {
+      if (engine_.poll() == Engine::Found::kDeliveries) return;
+    }
+  }
   void sleep(Duration longest) { engine_.sleep(longest); }
 
   [[nodiscard]] const std::string& card() const { return card_; }

@@ -26,8 +26,10 @@ class Engine {
 
   enum class Found { kNothing, kCompletions, kDeliveries };
 
-  // For the calling thread: records.cpp, send.cpp, pull.cpp, delivery.cpp, streams.cpp.
+  // For the calling thread: records.cpp, send.cpp, pull.cpp, completions.cpp, delivery.cpp,
+  // streams.cpp.
   ibnem_sent send_record(Stream& stream, ibnem_record record, const void* data, std::size_t bytes);
+  bool send_lone(Stream& stream, std::uint64_t word, const void* data, std::size_t bytes);
   bool try_send(Stream& stream, const void* header, std::size_t header_bytes, const void* data,
                 std::size_t data_bytes);
   ibnem_status submit(Stream& stream, ibnem_op& op);
@@ -68,8 +70,9 @@ class Engine {
   void collect_completions();
   void tick(TimePoint now);
   Failure grow_send_pool(TimePoint now);
-  // Returns when to call it again.
+  // In records.cpp. Returns when to call it again.
   TimePoint flush_if_due(TimePoint now);
+  // In delivery.cpp.
   void wake_caller_if_due();
 
   [[nodiscard]] const std::vector<std::unique_ptr<Adapter>>& adapters() const { return adapters_; }
@@ -91,6 +94,8 @@ class Engine {
   inline void retain(Stream& stream, memory::Vbuf& vbuf);
   inline void post_data(Stream& stream, memory::Vbuf& vbuf);
   inline void post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal);
+  inline void post_from(Link& link, const memory::Vbuf& vbuf, std::uint32_t start,
+                        ibv_send_wr& request, bool signal);
   inline void post(Link& link, ibv_send_wr& request, bool signal);
 
   // records.cpp
@@ -103,6 +108,7 @@ class Engine {
   void pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted);
   void note_stall(Stream& stream);
   bool fill(Stream& stream, ibnem_op& op, memory::Vbuf& vbuf);
+  void post_in_full(Stream& stream, memory::Vbuf& vbuf, bool ack_now);
   void send_ack(Stream& stream);
   void retry_blocked(Actor actor);
   void finish(Stream& stream, ibnem_op& op, ibnem_status status);
@@ -118,13 +124,15 @@ class Engine {
   static constexpr int kBatch = 16;
   using Batch = std::array<ibv_wc, kBatch>;
   inline bool deliver_at_once(Adapter& adapter, const ibv_wc& completion, Lock& lock);
+  inline Stream* read_header(const ibv_wc& completion, memory::Vbuf& vbuf,
+                             wire::PacketHeader& header) const;
   inline void take_back_lent();
   static inline int collect(Adapter& adapter, Batch& batch);
   void act_on(Adapter& adapter, std::span<const ibv_wc> completions, Actor actor);
   int drain(Adapter& adapter);
   void drain_all(Adapter& adapter);
   void on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor);
-  Stream* validate(const Adapter& adapter, const ibv_wc& completion, const memory::Vbuf& vbuf,
+  Stream* validate(const Adapter& adapter, const ibv_wc& completion, memory::Vbuf& vbuf,
                    wire::PacketHeader& header);
   void on_send_completion(const ibv_wc& completion, Actor actor);
   void complete_through(Link& link, std::uint32_t serial, ibv_wc_status status);

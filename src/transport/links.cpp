@@ -73,6 +73,8 @@ Failure Engine::Carrier::attach(connection::Attachment attachment) {
   if (link.lane != 0) return {};
   stream_.inbound = &link;
   stream_.peer_slot = peer.slot;
+  stream_.brief = peer.slot <= wire::BriefHeader::kMostSlot &&
+                  attachment.terms.window <= wire::BriefHeader::kLargestWindow;
   stream_.packet_size = attachment.terms.buffer_size;
   stream_.out.set_size(attachment.terms.window);
   stream_.in.set_size(attachment.terms.window);

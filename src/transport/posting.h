@@ -37,30 +37,41 @@ inline void Engine::post(Link& link, ibv_send_wr& request, bool signal) {
   if (ibv_post_send(link.qp, &request, &rejected) != 0) fault(link, false, "ibv_post_send failed");
 }
 
-// Every packet states the counters, so sending anything pays what was owed.
-inline void Engine::post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal) {
-  Stream& stream = link.stream;
-  const wire::PacketHeader header{stream.peer_slot | flags, vbuf.serial, stream.in.received(),
-                                  stream.in.consumed()};
-  std::memcpy(vbuf.data, &header, wire::kHeaderSize);
-  stream.in.mark_told();
-  const bool inlined = vbuf.length <= link.max_inline;
-  ibv_sge buffer{reinterpret_cast<std::uintptr_t>(vbuf.data), vbuf.length,
+// Sends the buffer from `start` on. Every packet states the counters, so that pays what was owed.
+inline void Engine::post_from(Link& link, const memory::Vbuf& vbuf, std::uint32_t start,
+                              ibv_send_wr& request, bool signal) {
+  link.stream.in.mark_told();
+  const std::uint32_t bytes = vbuf.length - start;
+  const bool inlined = bytes <= link.max_inline;
+  ibv_sge buffer{reinterpret_cast<std::uintptr_t>(vbuf.data + start), bytes,
                  inlined ? 0 : local_key(vbuf, link.adapter)};
-  ibv_send_wr request;  // a send reads no other field, and clearing them all is slow
   request.sg_list = &buffer;
   request.num_sge = 1;
-  request.opcode = IBV_WR_SEND;
   request.send_flags = inlined ? IBV_SEND_INLINE : 0;
   post(link, request, signal);
 }
 
-// Peers that each stay below their batch of credits could otherwise hold the whole pool.
-inline void Engine::post_data(Stream& stream, memory::Vbuf& vbuf) {
-  using wire::PacketHeader;
+inline void Engine::post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal) {
+  const Stream& stream = link.stream;
+  const wire::PacketHeader header{stream.peer_slot | flags, vbuf.serial, stream.in.received(),
+                                  stream.in.consumed()};
+  std::memcpy(vbuf.data, &header, wire::kHeaderSize);
+  ibv_send_wr request;  // a send reads few of its fields, and clearing them all is slow
+  request.opcode = IBV_WR_SEND;
+  post_from(link, vbuf, 0, request, signal);
+}
+
+[[gnu::always_inline]] inline void Engine::post_data(Stream& stream, memory::Vbuf& vbuf) {
   const bool short_of_buffers = send_pool_.available() < low_water_;
-  post_packet(*stream.outbound, vbuf,
-              PacketHeader::kData | (short_of_buffers ? PacketHeader::kAckNow : 0), false);
+  if (short_of_buffers || !stream.brief || stream.in.received() != stream.in.consumed()) {
+    post_in_full(stream, vbuf, short_of_buffers);
+    return;
+  }
+  ibv_send_wr request;
+  request.opcode = IBV_WR_SEND_WITH_IMM;
+  request.imm_data =
+      wire::BriefHeader::make(stream.peer_slot, vbuf.serial, stream.in.consumed()).bits;
+  post_from(*stream.outbound, vbuf, wire::kHeaderSize, request, false);
 }
 
 // Keeps a packet that has its sequence number until the peer acknowledges it.

@@ -35,6 +35,23 @@ ibnem_sent Engine::send_record(Stream& stream, ibnem_record record, const void* 
   return IBNEM_SENT;
 }
 
+// Only the calling thread changes what the first test reads.
+bool Engine::send_lone(Stream& stream, std::uint64_t word, const void* data, std::size_t bytes) {
+  if (!stream.burst.over(polls_)) return false;
+  const Guard guard(mutex_);
+  const std::size_t length = wire::kHeaderSize + sizeof word + bytes;
+  if (!may_send_at_once(stream, length)) return false;
+  Vbuf& vbuf = *send_pool_.acquire();
+  vbuf.length = length;
+  std::memcpy(vbuf.data + wire::kHeaderSize, &word, sizeof word);
+  ibnem_copy(vbuf.data + wire::kHeaderSize + sizeof word, data, bytes);
+  transmit(stream, vbuf);
+  stream.carried = true;
+  stream.burst.begins(polls_);
+  if (flush_timer_.running()) stream.burst.extend(Clock::now());
+  return true;
+}
+
 [[gnu::noinline]] ibnem_sent Engine::start_packet(Stream& stream, ibnem_record record,
                                                   const void* data, std::size_t bytes) {
   if (!may_send_at_once(stream, wire::kHeaderSize + sizeof record + bytes)) return IBNEM_NOT_SENT;

@@ -124,6 +124,13 @@ bool Engine::fill(Stream& stream, ibnem_op& op, Vbuf& vbuf) {
   return bytes != 0;
 }
 
+// Without `ack_now`, peers that each stay below their batch of credits could hold the whole pool.
+void Engine::post_in_full(Stream& stream, Vbuf& vbuf, bool ack_now) {
+  using wire::PacketHeader;
+  post_packet(*stream.outbound, vbuf, PacketHeader::kData | (ack_now ? PacketHeader::kAckNow : 0),
+              false);
+}
+
 void Engine::send_ack(Stream& stream) {
   Link& link = *stream.outbound;
   if (!has_slot(link)) return;

@@ -158,6 +158,7 @@ struct Stream : ibnem_stream {
   bool carried = false;     // likewise
   std::atomic<bool> watched = true;
   bool dials = false;
+  bool brief = false;  // its slot and window fit a brief header
   bool progressed = false;
   bool asked_for_link = false;
   bool wants_rails = false;

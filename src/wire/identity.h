@@ -10,7 +10,7 @@
 
 namespace ibnem::wire {
 
-inline constexpr std::uint8_t kVersion = 2;
+inline constexpr std::uint8_t kVersion = 3;
 inline constexpr std::size_t kMaxHostName = 32;
 // MPI allows a port name, card included, 256 characters.
 inline constexpr std::size_t kCardPorts = 3;

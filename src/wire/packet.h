@@ -33,4 +33,27 @@ inline bool decode(const std::byte* packet, std::size_t bytes, PacketHeader& hea
          header.has(PacketHeader::kData) == (bytes > kHeaderSize);
 }
 
+// A data packet's header in 32 bits, which travel as the send's immediate data. It states only the
+// low byte of two counters, and the receiver knows the rest: neither can be more than two windows
+// from its own.
+struct BriefHeader {
+  static constexpr std::uint32_t kMostSlot = UINT16_MAX;
+  static constexpr std::uint32_t kLargestWindow = INT8_MAX;
+
+  // `delivered` is both the sender's `received` and its `consumed`.
+  static BriefHeader make(std::uint32_t slot, std::uint32_t sequence, std::uint32_t delivered) {
+    return {slot | (sequence & 0xff) << 16 | delivered << 24};
+  }
+
+  [[nodiscard]] std::uint32_t slot() const { return bits & kMostSlot; }
+  // From how many packets the receiver has accepted on this stream, and how many it has sent.
+  [[nodiscard]] PacketHeader expand(std::uint32_t accepted, std::uint32_t sent) const {
+    const std::uint32_t sequence = accepted + static_cast<std::int8_t>((bits >> 16) - accepted);
+    const std::uint32_t delivered = sent - static_cast<std::uint8_t>(sent - (bits >> 24));
+    return {slot() | PacketHeader::kData, sequence, delivered, delivered};
+  }
+
+  std::uint32_t bits;
+};
+
 }  // namespace ibnem::wire

@@ -75,7 +75,9 @@ void End::send_record(std::size_t bytes) {
   ibnem_record record{};
   const std::string data = pattern(sizeof record + bytes, sent.size());
   std::memcpy(&record, data.data(), sizeof record);
-  if (ibnem_send_record(stream, record, &data[sizeof record], bytes) == IBNEM_NOT_SENT) {
+  const bool alone =
+      bytes % 2 == 0 && ibnem_send_lone(stream, record.words[0], &data[8], data.size() - 8) != 0;
+  if (!alone && ibnem_send_record(stream, record, &data[sizeof record], bytes) == IBNEM_NOT_SENT) {
     send(data);
   } else {
     sent += data;
@@ -148,8 +150,9 @@ void Node::poll() const {
 }
 
 void Node::wait() const {
-  if (const std::int64_t sleep = ibnem_poll(endpoint_, IBNEM_WAITING))
+  if (const std::int64_t sleep = ibnem_poll(endpoint_, IBNEM_WAITING)) {
     ibnem_sleep(endpoint_, sleep);
+  }
 }
 
 bool run_until(const std::vector<const Node*>& nodes, const std::function<bool()>& condition,

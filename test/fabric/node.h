@@ -32,7 +32,7 @@ struct End {
   // The ops live as long as the End.
   Op& send(std::string data, bool packed = false);
   Op& pull(const ibnem_keys& keys);
-  // A record of `bytes` and its header, or an ordinary send of the same if that has to wait.
+  // `bytes` and two words of header: as a lone message, as a record, or as an ordinary send.
   void send_record(std::size_t bytes);
 
   Node& node;

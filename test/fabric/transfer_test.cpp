@@ -1,9 +1,8 @@
 // Packets, credits, buffers and RDMA reads.
 #include <gtest/gtest.h>
 
-#include <thread>
-
 #include <random>
+#include <thread>
 
 #include "node.h"
 
@@ -34,6 +33,23 @@ TEST(Transfer, TwoWayFloodFinishesOnTwoCredits) {
   ASSERT_TRUE(exchange(a, b));
   EXPECT_GT(a.counter("credit_stalls"), 500U);
   EXPECT_GT(b.counter("credit_stalls"), 500U);
+}
+
+// 127 is the widest window that has brief headers, whose counters wrap at 256.
+TEST(Transfer, FullWindowsArriveWithEitherKindOfHeader) {
+  for (const char* credits : {"127", "128"}) {
+    const Variables wide{{"CREDITS", credits}, {"VBUF_SIZE", "1K"}};
+    Node a(0, wide);
+    Node b(1, wide);
+    for (unsigned i = 0; i < 2000; ++i) {
+      a.to(b).send(pattern(1 + i % 90, i));
+      if (i % 300 < 150) b.to(a).send(pattern(8, ~i));
+      ASSERT_TRUE(i % 300 != 0 || exchange(a, b));
+    }
+    ASSERT_TRUE(exchange(a, b));
+    EXPECT_GT(a.counter("credit_stalls"), 0U);
+    EXPECT_EQ(a.counter("packets_rejected") + b.counter("packets_rejected"), 0U);
+  }
 }
 
 TEST(Transfer, ServiceThreadsConnectAndSendWhileNobodyPolls) {

@@ -1,8 +1,8 @@
 /* Vector and indexed datatypes with blocks from 8 B to 64 KiB, against packing by hand.
  *
  * usage: blocks check    both ways deliver the same bytes, and leave the gaps alone
- *        blocks time     prints "KIND BLOCK MESSAGE DATATYPE BY_HAND": bytes, and median
- * microseconds */
+ *        blocks time     prints "KIND BLOCK MESSAGE DATATYPE BY_HAND", in bytes and median
+ *                        microseconds */
 #include "../mpi/common.h"
 
 #define WORLD MPI_COMM_WORLD
@@ -23,8 +23,9 @@ static char packed[kLargest];
 /* Every other block. An indexed layout moves each second one, so that no stride describes it. */
 static Layout lay_out(int indexed, int block, int bytes) {
   Layout layout = {indexed, block, bytes / block, calloc(bytes / block, sizeof(int)), 0};
-  for (int i = 0; i < layout.count; ++i)
+  for (int i = 0; i < layout.count; ++i) {
     layout.offsets[i] = 2 * i * block + (indexed ? i % 2 * 4 : 0);
+  }
   if (indexed) {
     MPI_Type_create_indexed_block(layout.count, block, layout.offsets, MPI_BYTE, &layout.type);
   } else {
@@ -43,13 +44,15 @@ static void by_hand(const Layout* layout, int sender) {
   const int block = layout->block;
   const int bytes = layout->count * block;
   if (rank == sender) {
-    for (int i = 0; i < layout->count; ++i)
+    for (int i = 0; i < layout->count; ++i) {
       memcpy(packed + i * block, array + layout->offsets[i], block);
+    }
     MPI_Send(packed, bytes, MPI_BYTE, 1 - rank, 0, WORLD);
   } else {
     MPI_Recv(packed, bytes, MPI_BYTE, sender, 0, WORLD, MPI_STATUS_IGNORE);
-    for (int i = 0; i < layout->count; ++i)
+    for (int i = 0; i < layout->count; ++i) {
       memcpy(array + layout->offsets[i], packed + i * block, block);
+    }
   }
 }
 

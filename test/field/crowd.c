@@ -47,8 +47,9 @@ static void absent(void) {
   if (rank != 0) send_checked(8, 0, 0, WORLD);
   for (int peer = 1; rank == 0 && peer < ranks; ++peer) receive_checked(8, peer, 0, WORLD);
   double began = now();
-  for (int peer = 1; rank == 0 && peer < ranks; ++peer)
+  for (int peer = 1; rank == 0 && peer < ranks; ++peer) {
     MPI_Send(&began, 1, MPI_DOUBLE, peer, 0, WORLD);
+  }
   if (rank != 0) MPI_Recv(&began, 1, MPI_DOUBLE, 0, 0, WORLD, MPI_STATUS_IGNORE);
   if (rank == 0) pause_for(number);
   for (int i = 0; i < kMessages; ++i) {

@@ -46,8 +46,9 @@ static void threads(void) {
   pthread_barrier_init(&together, NULL, kThreads);
   CHECK(pthread_create(&blocked, NULL, block, NULL) == 0);
   pause_for(0.2);
-  for (intptr_t i = 0; i < kThreads; ++i)
+  for (intptr_t i = 0; i < kThreads; ++i) {
     CHECK(pthread_create(&others[i], NULL, make_contact, (void*)i) == 0);
+  }
   for (int i = 0; i < kThreads; ++i) pthread_join(others[i], NULL);
   MPI_Barrier(WORLD);
   MPI_Send(NULL, 0, MPI_BYTE, (rank + 1) % ranks, kLastWord, WORLD);

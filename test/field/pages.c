@@ -160,8 +160,12 @@ static void churn_the_cache(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {
-      {"memory-calls", memory_calls}, {"children", children}, {"read-only", read_only},
-      {"untouched", untouched},       {"churn", churn}, {"churn-the-cache", churn_the_cache},      {NULL, NULL}};
+  const Scenario scenarios[] = {{"memory-calls", memory_calls},
+                                {"children", children},
+                                {"read-only", read_only},
+                                {"untouched", untouched},
+                                {"churn", churn},
+                                {"churn-the-cache", churn_the_cache},
+                                {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_MULTIPLE);
 }

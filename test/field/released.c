@@ -67,8 +67,7 @@ static char* shrink_and_grow(char* pages) {
   return pages;
 }
 
-/* The buffer is the middle of a block, since malloc may give the next block a little to one side.
- */
+/* The buffer is the middle of a block, since malloc may place the next a little to one side. */
 static char* allocate(int mmap_threshold) {
   mallopt(M_MMAP_THRESHOLD, mmap_threshold);
   block = malloc(kBlock);
@@ -173,8 +172,9 @@ int main(void) {
       for (int use = 0; use < 2; ++use) CHECK(arrives_right(buffer));
       if (rank == replacer) buffer = ways[way].replace(buffer);
       const char* verdict = arrives_right(buffer) ? "right" : "stale";
-      if (rank == 1)
+      if (rank == 1) {
         printf("%s %s: %s\n", ways[way].name, replacer ? "receiver" : "sender", verdict);
+      }
     }
   }
   return MPI_Finalize();

@@ -116,8 +116,9 @@ static void truncated_receives(void) {
     /* On TCP, ch3 hangs if it must truncate an arriving message into more than 16 pieces. */
     const int buffered_on_tcp = !awaited && bytes < (128 << 10);
     for (int k = 0; k < 3; ++k) {
-      if (stride == 1 || rooms[k] <= 16 || buffered_on_tcp)
+      if (stride == 1 || rooms[k] <= 16 || buffered_on_tcp) {
         truncate_one(bytes, rooms[k], stride, awaited);
+      }
     }
   }
 }

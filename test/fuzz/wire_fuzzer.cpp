@@ -50,7 +50,8 @@ bool try_card(std::string_view text) {
   return true;
 }
 
-// The input is a run of packets, each after a byte that gives its length.
+// The input is a run of packets, each after a byte that gives its length. One of four bytes stands
+// for a brief header.
 void try_packets(Bytes input) {
   constexpr std::uint32_t kWindow = 4;
   flow::SendWindow out;
@@ -64,10 +65,13 @@ void try_packets(Bytes input) {
     input = input.subspan(1 + length);
     for (; out.has_credit(); out.take()) ++retained;
     wire::PacketHeader header{};
-    if (!wire::decode(packet.data(), packet.size(), header) ||
-        !out.plausible(header.received, header.consumed)) {
+    if (wire::BriefHeader brief{}; packet.size() == sizeof brief) {
+      std::memcpy(&brief, packet.data(), sizeof brief);
+      header = brief.expand(in.received(), out.sent());
+    } else if (!wire::decode(packet.data(), packet.size(), header)) {
       continue;
     }
+    if (!out.plausible(header.received, header.consumed)) continue;
     const std::uint32_t freed = out.update(header.received, header.consumed);
     require(freed <= retained, "no more is acknowledged than was sent");
     retained -= freed;

@@ -72,8 +72,7 @@ static void cancels(void) {
   }
 }
 
-/* The burst's last packet is not full, and its sender makes no further call until it has arrived.
- */
+/* The burst's last packet is not full, and its sender makes no call until it has arrived. */
 static void tail(void) {
   double woke = 0;
   connect_ranks();

@@ -4,7 +4,8 @@
 
 #include "common.h"
 
-static inline MPI_T_pvar_handle open_counter(MPI_T_pvar_session session, const char* name, int kind) {
+static inline MPI_T_pvar_handle open_counter(MPI_T_pvar_session session, const char* name,
+                                             int kind) {
   int index = 0;
   int count = 0;
   MPI_T_pvar_handle handle;
@@ -13,7 +14,8 @@ static inline MPI_T_pvar_handle open_counter(MPI_T_pvar_session session, const c
   return handle;
 }
 
-static inline unsigned long long read_counter(MPI_T_pvar_session session, MPI_T_pvar_handle handle) {
+static inline unsigned long long read_counter(MPI_T_pvar_session session,
+                                              MPI_T_pvar_handle handle) {
   unsigned long long value = 0;
   CHECK(MPI_T_pvar_read(session, handle, &value) == MPI_SUCCESS);
   return value;

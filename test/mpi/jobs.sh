@@ -38,6 +38,9 @@ counters() {
         { echo "not true: $1" && jq --compact-output . "$stats"/*.json | head -n 4 && false; }
 }
 
+# report FILTER: the same, of the adapter's report.
+report() { jq --exit-status "$1" "$scratch/report.json" || { echo "not true: $1" && false; }; }
+
 # carried ARGUMENT...: a job in which every rank must have used the netmod.
 carried() {
     job "$@"

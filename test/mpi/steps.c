@@ -9,8 +9,9 @@ int main(void) {
 
   /* Eager, in more packets than the credits that the script allows; then rendezvous by read. */
   const int sizes[] = {8, 16000, 8, 200000};
-  for (int i = 0; i < 4; ++i)
+  for (int i = 0; i < 4; ++i) {
     (rank == 0 ? send_checked : receive_checked)(sizes[i], other, i, MPI_COMM_WORLD);
+  }
 
   /* Rendezvous by copy, the other way. */
   MPI_Datatype type;

@@ -108,5 +108,22 @@ TEST(Packet, LengthMustMatchItsKind) {
   EXPECT_FALSE(accepts(1U << 31, kHeaderSize));
 }
 
+// A repeat may be a window old, and an acknowledgement two.
+TEST(Packet, ABriefHeaderExpandsToTheFullOne) {
+  for_all_seeds([](std::mt19937& random) {
+    constexpr std::uint32_t kWindow = BriefHeader::kLargestWindow;
+    const std::uint32_t slot = random() % (BriefHeader::kMostSlot + 1);
+    const std::uint32_t accepted = random() % 2 == 0 ? random() : random() % kWindow;
+    const std::uint32_t sent = random() % 2 == 0 ? random() : random() % kWindow;
+    for (std::uint32_t age = 0; age <= 2 * kWindow; ++age) {
+      const std::uint32_t sequence = accepted + kWindow - age;
+      const PacketHeader header =
+          BriefHeader::make(slot, sequence, sent - age).expand(accepted, sent);
+      EXPECT_EQ(std::tuple(header.target, header.sequence, header.received, header.consumed),
+                std::tuple(slot | PacketHeader::kData, sequence, sent - age, sent - age));
+    }
+  });
+}
+
 }  // namespace
 }  // namespace ibnem::wire

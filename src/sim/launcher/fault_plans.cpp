@@ -104,8 +104,9 @@ void add_single(FaultPlan plan) {
         "gid-move needs a RoCE port, and lid-change and pkey-change an InfiniBand one");
   }
   if (!hits_operations(plan.kind) && plan.rate > 0) {
-    if (scheduled)
+    if (scheduled) {
       throw UsageError("for this kind, \"rate\" excludes \"at\", \"after\" and \"every\"");
+    }
     return add(plan);
   }
   const bool repeats = plan.period != kNever || plan.period_operations != kNoCount;

@@ -203,8 +203,9 @@ Words key_names() {
 
 Scope parse_scope(std::string_view text) {
   const Words parts = split(text, '.');
-  if (parts.size() > 3)
+  if (parts.size() > 3) {
     throw UsageError("the part before \":\" is HOST, HOST.HCA or HOST.HCA.PORT");
+  }
   const auto part = [&](std::size_t index, int lowest, int highest) {
     if (index >= parts.size() || parts[index] == "*") return kAny;
     return static_cast<int>(parse_number(parts[index], lowest, highest));

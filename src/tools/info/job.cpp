@@ -35,6 +35,8 @@ constexpr auto kSymptoms = std::to_array<Symptom>({
      "Raise the locked-memory limit; ibnem-info --check shows it."},
     {"connections_recycled", "ran short of queue pairs",
      "Use fewer ranks per adapter, or lower QPS_PER_PORT."},
+    {"senders_held", "held senders back, having too many unexpected messages",
+     "Post receives sooner, or raise UNEXPECTED_MAX_COUNT and UNEXPECTED_MAX_SIZE."},
     {"vbuf_stalls", "often waited for a send buffer", "Raise PINNED_MAX.", "packets_sent", 20},
     {"credit_stalls", "often waited for a receiver",
      "Its peers are slow to receive; if they are not, raise CREDITS.", "packets_sent", 20},

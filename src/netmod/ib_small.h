@@ -1,0 +1,27 @@
+/* Small messages are of a predefined type and fit one packet. They skip ch3's packet and handlers,
+ * and carry a header of two words, or of one if they travel alone.
+ *
+ * Word 0 holds, from its low end, the context (16 bits), the length (15), the mark and the tag.
+ * Word 1 holds the rank and the sender's request, which a cancel names. A lone message sets the
+ * tag's sign bit, and has its rank in place of its length, which the packet gives. */
+#ifndef IB_SMALL_H_INCLUDED
+#define IB_SMALL_H_INCLUDED
+
+#include "ib_impl.h"
+
+#define IB_SMALL_FIELD 0x7fff /* the largest length, or a lone message's rank */
+#define IB_SMALL_LONE (UINT64_C(1) << 63)
+
+/* Returns null if the message is for ch3 to move. Only our VCs have comm_ops. */
+static inline ibnem_stream* ib_small_stream(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
+                                            MPI_Aint bytes) {
+  MPIDI_VC_t* vc = NULL;
+  int threshold = 0;
+  MPIDI_Comm_get_vc(comm, rank, &vc);
+  if (vc->comm_ops == NULL || vc->state != MPIDI_VC_STATE_ACTIVE || comm->revoked) return NULL;
+  MPIDI_CH3_GET_EAGER_THRESHOLD(&threshold, comm, vc);
+  const bool eager = bytes + (MPI_Aint)sizeof(MPIDI_CH3_Pkt_eager_send_t) <= threshold;
+  return HANDLE_IS_BUILTIN(datatype) && bytes <= IB_SMALL_FIELD && eager ? ib_vc(vc)->stream : NULL;
+}
+
+#endif

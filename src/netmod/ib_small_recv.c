@@ -1,0 +1,175 @@
+/* Small messages arrive: straight into a blocking receive, into a posted one, or through ch3. */
+#include "ib_small.h"
+
+#include <ibnem/copy.h>
+
+/* A longer message comes in ch3's packets, and would be copied twice if it found no request. */
+#define LONGEST_DIRECT 8192
+/* So often a receive goes through ch3's progress engine, which shared memory depends on. */
+#define DIRECT_IN_A_ROW 64
+
+struct MPID_nem_ib_direct {
+  MPIDI_Message_match_parts_t wanted;
+  void* buffer;
+  intptr_t bytes; /* the room, and then the message's length */
+  bool done;
+};
+
+struct MPID_nem_ib_direct* MPID_nem_ib_direct;
+
+/* For a message that is unexpected or truncated, or goes into a derived datatype. */
+static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Request* receive,
+                                                         bool posted, char* data, intptr_t bytes) {
+  intptr_t taken = bytes;
+  int complete = TRUE;
+  int mpi_errno = MPI_SUCCESS;
+  if (!posted) ib_count_arrival(bytes);
+  if (bytes != 0) {
+    mpi_errno = posted ? MPIDI_CH3U_Receive_data_found(receive, data, &taken, &complete)
+                       : MPIDI_CH3U_Receive_data_unexpected(receive, data, &taken, &complete);
+  }
+  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+  if (complete) return MPID_Request_complete(receive);
+  receive->dev.iov_offset = 0;
+  vc->ch.recv_active = receive;
+  return MPID_nem_handle_pkt(vc, data + taken, bytes - taken);
+}
+
+/* Whether a copy is all that the receive needs, and its owner still holds it. */
+static inline bool takes_plain_copy(const MPIR_Request* receive, intptr_t bytes) {
+  const MPI_Datatype type = receive->dev.datatype;
+  return HANDLE_IS_BUILTIN(type) &&
+         bytes <= receive->dev.user_count * MPIR_Datatype_get_basic_size(type) &&
+         MPIR_Object_get_ref(receive) == 2 && receive->completion_notification == NULL &&
+         receive->dev.request_completed_cb == NULL && !receive->dev.drop_data;
+}
+
+static inline MPIDI_Message_match_parts_t envelope(uint64_t word, uint64_t rank) {
+  return (MPIDI_Message_match_parts_t){.tag = (int32_t)((word & ~IB_SMALL_LONE) >> 32),
+                                       .rank = (MPIDI_Rank_t)rank,
+                                       .context_id = (uint16_t)word};
+}
+
+static inline __attribute__((always_inline)) void receive_one(MPIDI_VC_t* vc,
+                                                              MPIDI_Message_match_parts_t parts,
+                                                              MPI_Request sender, char* data,
+                                                              intptr_t bytes) {
+  MPIDI_Message_match match = {.parts = parts};
+  int posted = FALSE;
+  MPIR_Request* receive = MPIDI_CH3U_Recvq_FDP_or_AEU(&match, &posted);
+  if (!posted && MPIR_cc_get(receive->cc) == 0) return; /* its communicator is revoked */
+  receive->status.MPI_SOURCE = match.parts.rank;
+  receive->status.MPI_TAG = match.parts.tag;
+  MPIR_STATUS_SET_COUNT(receive->status, bytes);
+  receive->dev.recv_data_sz = bytes;
+  MPIDI_Request_set_msg_type(receive, MPIDI_REQUEST_EAGER_MSG);
+  if (likely(posted && takes_plain_copy(receive, bytes))) {
+    ibnem_copy(receive->dev.user_buf, data, bytes);
+    MPIR_Object_set_ref(receive, 1);
+    MPIR_cc_set(&receive->cc, 0);
+  } else {
+    receive->dev.sender_req_id = sender;
+    MPID_nem_ib_defer_error(receive_through_ch3(vc, receive, posted, data, bytes));
+  }
+}
+
+/* A direct receive gets one chance, since a later message must not overtake an earlier one. */
+static inline bool receive_directly(MPIDI_Message_match_parts_t parts, const char* data,
+                                    intptr_t bytes) {
+  struct MPID_nem_ib_direct* receive = MPID_nem_ib_direct;
+  if (receive == NULL) return false;
+  MPID_nem_ib_direct = NULL;
+  if (parts.context_id != receive->wanted.context_id || parts.rank != receive->wanted.rank ||
+      (parts.tag != receive->wanted.tag && receive->wanted.tag != MPI_ANY_TAG) ||
+      bytes > receive->bytes) {
+    return false;
+  }
+  ibnem_copy(receive->buffer, data, bytes);
+  receive->wanted.tag = parts.tag;
+  receive->bytes = bytes;
+  receive->done = true;
+  return true;
+}
+
+static __attribute__((noinline)) void deliver_records(MPIDI_VC_t* vc, char* data, size_t bytes) {
+  ibnem_record record;
+  while (bytes >= sizeof record) {
+    memcpy(&record, data, sizeof record);
+    const size_t length = record.words[0] >> 16 & IB_SMALL_FIELD;
+    if (length > bytes - sizeof record) break;
+    const MPIDI_Message_match_parts_t parts = envelope(record.words[0], record.words[1]);
+    if (!receive_directly(parts, data + sizeof record, (intptr_t)length)) {
+      receive_one(vc, parts, (MPI_Request)(record.words[1] >> 32), data + sizeof record,
+                  (intptr_t)length);
+    }
+    data += sizeof record + length;
+    bytes -= sizeof record + length;
+  }
+  MPIDI_CH3_Progress_signal_completion();
+  if (unlikely(bytes != 0)) {
+    fprintf(stderr, "ibnem: %s gives up on rank %d, which sent a malformed message.\n",
+            ibnem_who(MPID_nem_ib_endpoint), vc->pg_rank);
+    if (ib_vc(vc)->stream != NULL) ibnem_close(ib_vc(vc)->stream, IBNEM_ABANDON);
+  }
+}
+
+static __attribute__((noinline)) void deliver_lone(MPIDI_VC_t* vc,
+                                                   MPIDI_Message_match_parts_t parts, char* data,
+                                                   intptr_t bytes) {
+  receive_one(vc, parts, MPI_REQUEST_NULL, data, bytes);
+  MPIDI_CH3_Progress_signal_completion();
+}
+
+void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes) {
+  uint64_t word = 0;
+  if (bytes >= sizeof word) memcpy(&word, data, sizeof word);
+  if ((word & IB_SMALL_LONE) == 0) {
+    deliver_records(vc, data, bytes);
+    return;
+  }
+  const MPIDI_Message_match_parts_t parts = envelope(word, word >> 16 & IB_SMALL_FIELD);
+  const intptr_t length = (intptr_t)(bytes - sizeof word);
+  if (!receive_directly(parts, data + sizeof word, length)) {
+    deliver_lone(vc, parts, data + sizeof word, length);
+  }
+}
+
+/* With no request in use, ch3's queues are empty, and the next message that matches is this
+ * receive's. So it waits a moment for that, and is posted only if something else happens first. */
+static inline bool may_receive_directly(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
+                                        MPI_Aint room) {
+  static unsigned tries;
+  const MPIR_Object_alloc_t* requests = &MPIR_Request_mem[0];
+  return requests->num_avail == requests->num_allocated && rank >= 0 && room <= LONGEST_DIRECT &&
+         !MPIR_IS_THREADED && ib_small_stream(comm, rank, datatype, room) != NULL &&
+         ++tries % DIRECT_IN_A_ROW != 0;
+}
+
+/* The linker sends ch3's blocking receives through here (--wrap, in Makefile.mk). */
+__typeof__(MPID_Recv) __real_MPID_Recv, __wrap_MPID_Recv;
+
+int __wrap_MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                     MPIR_Comm* comm, int offset, MPI_Status* status, MPIR_Request** request) {
+  struct MPID_nem_ib_direct receive = {.wanted = {.tag = tag,
+                                                  .rank = (MPIDI_Rank_t)rank,
+                                                  .context_id = comm->recvcontext_id + offset},
+                                       .buffer = buf,
+                                       .bytes = count * MPIR_Datatype_get_basic_size(datatype)};
+  if (may_receive_directly(comm, rank, datatype, receive.bytes)) {
+    MPID_nem_ib_direct = &receive;
+    ibnem_spin(MPID_nem_ib_endpoint);
+    MPID_nem_ib_direct = NULL;
+  }
+  if (!receive.done) {
+    return __real_MPID_Recv(buf, count, datatype, rank, tag, comm, offset, status, request);
+  }
+  *request = NULL;
+  if (status == MPI_STATUS_IGNORE) return MPI_SUCCESS;
+  status->MPI_SOURCE = rank;
+  status->MPI_TAG = receive.wanted.tag;
+  status->count_hi_and_cancelled = 0;
+  MPIR_STATUS_SET_COUNT(*status, receive.bytes);
+  /* MPI_Recv must leave this field alone, and collectives read it. */
+  if (offset != MPIR_CONTEXT_INTRA_PT2PT) status->MPI_ERROR = MPI_SUCCESS;
+  return MPI_SUCCESS;
+}
