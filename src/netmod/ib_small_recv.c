@@ -91,17 +91,33 @@ static inline bool receive_directly(MPIDI_Message_match_parts_t parts, const cha
   return true;
 }
 
+static inline size_t length_of(ibnem_record record) {
+  return record.words[0] >> 16 & IB_SMALL_FIELD;
+}
+
+/* Returns the bytes that the first record took up, or 0 if it is still to be delivered. */
+static __attribute__((noinline)) size_t offer_first_record(const char* data, size_t bytes) {
+  ibnem_record record;
+  if (bytes < sizeof record) return 0;
+  memcpy(&record, data, sizeof record);
+  const size_t size = sizeof record + length_of(record);
+  const bool taken =
+      size <= bytes && receive_directly(envelope(record.words[0], record.words[1]),
+                                        data + sizeof record, (intptr_t)length_of(record));
+  return taken ? size : 0;
+}
+
 static __attribute__((noinline)) void deliver_records(MPIDI_VC_t* vc, char* data, size_t bytes) {
   ibnem_record record;
+  const size_t taken = MPID_nem_ib_direct != NULL ? offer_first_record(data, bytes) : 0;
+  data += taken;
+  bytes -= taken;
   while (bytes >= sizeof record) {
     memcpy(&record, data, sizeof record);
-    const size_t length = record.words[0] >> 16 & IB_SMALL_FIELD;
+    const size_t length = length_of(record);
     if (length > bytes - sizeof record) break;
-    const MPIDI_Message_match_parts_t parts = envelope(record.words[0], record.words[1]);
-    if (!receive_directly(parts, data + sizeof record, (intptr_t)length)) {
-      receive_one(vc, parts, (MPI_Request)(record.words[1] >> 32), data + sizeof record,
-                  (intptr_t)length);
-    }
+    receive_one(vc, envelope(record.words[0], record.words[1]),
+                (MPI_Request)(record.words[1] >> 32), data + sizeof record, (intptr_t)length);
     data += sizeof record + length;
     bytes -= sizeof record + length;
   }

@@ -88,8 +88,10 @@ int __wrap_MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int
   return __real_MPID_Send(buf, count, datatype, rank, tag, comm, offset, request);
 }
 
-int __wrap_MPID_Isend(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
-                      MPIR_Comm* comm, int offset, MPIR_Request** request) {
+__attribute__((flatten)) int __wrap_MPID_Isend(const void* buf, MPI_Aint count,
+                                               MPI_Datatype datatype, int rank, int tag,
+                                               MPIR_Comm* comm, int offset,
+                                               MPIR_Request** request) {
   if (likely(isend_small(buf, count, datatype, rank, tag, comm, offset, false, request))) {
     return MPI_SUCCESS;
   }
