@@ -8,6 +8,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_coll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_recv.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_send.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
@@ -15,9 +16,9 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
 
-# See ib_small_send.c, ib_small_recv.c, ib_probe.c and ib_request.c.
+# See ib_small_*.c, ib_probe.c and ib_request.c.
 external_ldflags += -Wl,--wrap=MPID_Send,--wrap=MPID_Isend,--wrap=MPID_Recv,--wrap=MPIC_Sendrecv
-external_ldflags += -Wl,--wrap=MPID_Send_coll,--wrap=MPID_Isend_coll
+external_ldflags += -Wl,--wrap=MPID_Send_coll,--wrap=MPID_Isend_coll,--wrap=MPIR_Alltoall_intra_scattered
 external_ldflags += -Wl,--wrap=MPID_Probe,--wrap=MPID_Iprobe,--wrap=MPID_Mprobe,--wrap=MPID_Improbe
 external_ldflags += -Wl,--wrap=MPID_Request_free_hook,--wrap=MPID_Request_destroy_hook
 

@@ -24,4 +24,19 @@ static inline ibnem_stream* ib_small_stream(const MPIR_Comm* comm, int rank, MPI
   return HANDLE_IS_BUILTIN(datatype) && bytes <= IB_SMALL_FIELD && eager ? ib_vc(vc)->stream : NULL;
 }
 
+static inline uint64_t ib_first_word(const MPIR_Comm* comm, int context_offset, int tag,
+                                     uint64_t length_or_rank) {
+  return (uint16_t)(comm->context_id + context_offset) | length_or_rank << 16 | IB_SMALL_MARK |
+         (uint64_t)(uint32_t)tag << 32;
+}
+
+/* For a message that cannot be cancelled. */
+static inline bool ib_send_lone(ibnem_stream* stream, const MPIR_Comm* comm, int context_offset,
+                                int tag, const void* buf, MPI_Aint bytes) {
+  return comm->rank <= IB_SMALL_FIELD &&
+         ibnem_send_lone(stream,
+                         ib_first_word(comm, context_offset, tag, comm->rank) | IB_SMALL_LONE, buf,
+                         bytes);
+}
+
 #endif

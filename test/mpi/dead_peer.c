@@ -54,6 +54,7 @@ static void lose_a_peer(void (*vanish)(void)) {
     expect_failure(&requests[0]);
   }
   survivors_talk(&wildcard);
+  CHECK(MPI_Alltoall(buffers[4], 8, MPI_BYTE, buffers[5], 8, MPI_BYTE, WORLD) != MPI_SUCCESS);
   CHECK(error_class(MPI_Barrier(WORLD)) != MPI_SUCCESS);
   if (rank == 0) printf("the survivors went on\n");
 }
@@ -86,6 +87,24 @@ static void cut_off(void) {
   lose_a_peer(live_on);
 }
 
+/* The victim dies while the others wait in an all-to-all, with all their connections made. */
+static void killed_in_all_to_all(void) {
+  enum { kRanks = 4, kRounds = 3 };
+  const int out[kRanks] = {0};
+  int in[kRanks];
+  CHECK(ranks == kRanks);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  for (int round = 0; round < kRounds; ++round) {
+    CHECK(MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, WORLD) == MPI_SUCCESS);
+  }
+  if (rank == kVictim) {
+    pause_for(0.5);
+    die();
+  }
+  CHECK(error_class(MPI_Alltoall(out, 1, MPI_INT, in, 1, MPI_INT, WORLD)) == MPIX_ERR_PROC_FAILED);
+  if (rank == 0) printf("the survivors went on\n");
+}
+
 /* Computing for several timeouts, with and without a connection, is not being dead. */
 static void slow(void) {
   if (rank == 0) {
@@ -112,8 +131,9 @@ static void hide_from_launcher(void) {
 }
 
 int main(int argc, char** argv) {
-  if (argc > 1 && strcmp(argv[1], "killed") == 0) hide_from_launcher();
-  const Scenario scenarios[] = {
-      {"killed", killed}, {"exits", exits}, {"cut-off", cut_off}, {"slow", slow}, {NULL, NULL}};
+  if (argc > 1 && strstr(argv[1], "killed") != NULL) hide_from_launcher();
+  const Scenario scenarios[] = {{"killed", killed}, {"killed-in-all-to-all", killed_in_all_to_all},
+                                {"exits", exits},   {"cut-off", cut_off},
+                                {"slow", slow},     {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }
