@@ -5,13 +5,21 @@
 # No path of a clone or a prefix gets into an entry, so only a change of the glue costs a rebuild.
 
 readonly PLACEHOLDER_PREFIX=/ibnem-prefix
+readonly MPICH_CODE_OPTIONS=(--with-datatype-engine=dataloop --enable-fast=O2
+    --enable-error-checking=all --enable-romio --disable-static --disable-cxx)
+
+describe_toolchain() {
+    echo "${CC-}|${CFLAGS-}|${CPPFLAGS-}|${LDFLAGS-}"
+    ${CC:-gcc} -dumpmachine
+    ${CC:-gcc} -dumpversion
+    pkg-config --modversion hwloc
+}
 
 # Sets mpich_options, and MPICH_ENTRY to the folder for these options, compilers and source.
 choose_mpich_entry() {
     local user_source=$1 fortran=${FC:-gfortran} key
     mpich_options=("--prefix=$PLACEHOLDER_PREFIX" "--with-device=ch3:nemesis:ib,tcp"
-        "--with-hwloc=$(pkg-config --variable=prefix hwloc)" --with-datatype-engine=dataloop
-        --enable-fast=O2 --enable-error-checking=all --enable-romio --disable-static --disable-cxx)
+        "--with-hwloc=$(pkg-config --variable=prefix hwloc)" "${MPICH_CODE_OPTIONS[@]}")
     if ! have "$fortran"; then
         mpich_options+=(--disable-fortran)
     elif [[ $fortran == *gfortran* ]]; then
@@ -21,10 +29,7 @@ choose_mpich_entry() {
     fi
     key=$({
         echo "${user_source:-$MPICH_SHA256}" "${mpich_options[@]}"
-        echo "${CC-}|${CFLAGS-}|${CPPFLAGS-}|${LDFLAGS-}"
-        ${CC:-gcc} -dumpmachine
-        ${CC:-gcc} -dumpversion
-        pkg-config --modversion hwloc
+        describe_toolchain
     } | digest)
     MPICH_ENTRY=$CACHE_DIR/mpich-$key
 }

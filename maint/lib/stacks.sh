@@ -67,8 +67,8 @@ check_stack_list() {
     local entry entries seen=,
     IFS=, read -ra entries <<<"$1"
     for entry in "${entries[@]}"; do
-        [[ $entry =~ ^(ibnem|ucx|mvapich|tcp|[a-z0-9_-]+=.+)$ && ! $entry =~ ^(ibnem|tcp|verbs)= ]] ||
-            die "there is no stack \"$entry\". Use ibnem, ucx, mvapich, tcp, or NAME=PREFIX for a rival."
+        [[ $entry =~ ^(ibnem|ucx|twin|mvapich|tcp|[a-z0-9_-]+=.+)$ && ! $entry =~ ^(ibnem|tcp|verbs)= ]] ||
+            die "there is no stack \"$entry\". Use ibnem, ucx, twin, mvapich, tcp, or NAME=PREFIX for a rival."
         [[ $seen != *,${entry%%=*},* ]] || die "the stack ${entry%%=*} is named twice. Name it once."
         seen+=${entry%%=*},
     done
@@ -85,6 +85,7 @@ prepare_stacks() {
         ibnem) define_own_stack ibnem ib ;;
         tcp) define_own_stack tcp tcp ;;
         ucx) define_debians_mpich ;;
+        twin) define_twin ;;
         mvapich)
             with_lock "$CACHE_DIR/download.lock" install_mvapich_if_missing
             define_rival_in mvapich "$MVAPICH_PREFIX" ;;

@@ -11,6 +11,16 @@ check "race: a rival that is no install" refuses "lacks bin/mpiexec" "$race" --s
 check "race: no rounds" refuses "from 1 up" "$race" --rounds 0
 check "race: one host" refuses "fewer than two" "$race" --hosts "$WORK/hosts"
 
+# The rival that is no install ends the race once the warning is out.
+race_with_little_locked_memory() (
+    local bound=()
+    ((EUID != 0)) || bound=(setpriv --inh-caps=-ipc_lock --bounding-set=-ipc_lock)
+    ulimit -l 64
+    "${bound[@]}" "$race" --stacks "mine=$WORK"
+)
+check "race: warns of a low limit on locked memory" \
+    refuses "locked-memory limit is 64 KiB" race_with_little_locked_memory
+
 # samples STACK MEASURE SIZE FIGURE...
 samples() { printf "$1 $2 $3 %s\n" "${@:4}"; }
 
