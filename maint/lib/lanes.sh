@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The lanes of maint/check. Each builds what it needs, so that any of them can run alone.
-# FULL is empty, or holds --full.
+# FULL is empty, or holds --full. "chosen" has the lanes that were named, each between spaces.
 
 # In running order: the quick ones first.
 # shellcheck disable=SC2034  # used by maint/check
@@ -32,6 +32,21 @@ readonly LANES=(
 )
 
 readonly PREFIX_DIR=$BUILD_DIR/install TREES=$BUILD_DIR/obj
+
+is_chosen() { [[ -z $chosen || $chosen == *" $1 "* ]]; }
+
+runs_applications() { is_chosen apps && [[ ${FULL[*]} || $chosen ]]; }
+
+# A lane installs nothing itself, so all that it needs must be listed here.
+packages_of_chosen_lanes() {
+    local packages=("${BUILD_PACKAGES[@]}" "${LINT_PACKAGES[@]}" "${TEST_PACKAGES[@]}")
+    if is_chosen sim && ((${#FULL[@]})); then packages+=("${RIVAL_PACKAGES[@]}"); fi
+    if runs_applications; then packages+=("${APPLICATION_PACKAGES[@]}"); fi
+    if is_chosen softroce && [[ $(uname -m) == x86_64 ]]; then
+        packages+=("${SOFTROCE_PACKAGES[@]}")
+    fi
+    printf '%s\n' "${packages[@]}"
+}
 
 # build_test_tree NAME CXXFLAGS "TARGET..." OPTION...
 build_test_tree() {
@@ -162,7 +177,7 @@ lane_scale() {
 }
 
 lane_apps() {
-    ((${#FULL[@]})) || [[ $chosen ]] || return 0
+    runs_applications || return 0
     build_install
     run_suite test/apps/run "$PREFIX_DIR"
 }

@@ -6,7 +6,7 @@ install_packages() {
     . "$here/../../maint/lib/common.sh"
     . "$here/../../maint/lib/steps.sh"
     . "$here/../../maint/lib/packages.sh"
-    IBNEM_SKIP_PACKAGES='' need_packages mpich openmpi-bin libopenmpi-dev
+    need_packages "${RIVAL_PACKAGES[@]}"
 }
 check "Debian's MPICH and Open MPI are installed" install_packages
 

@@ -33,6 +33,26 @@ lists_without_apt() {
     [[ ! -e $WORK/apt-calls ]]
 }
 
+# lanes_need PACKAGE FULL [LANE]
+lanes_need() {
+    local chosen=${3:+ $3 } FULL
+    read -ra FULL <<<"$2"
+    . "$ROOT_DIR/maint/lib/packages.sh"
+    packages_of_chosen_lanes | grep -x "$1"
+}
+
+long_lanes_get_their_packages() {
+    . "$ROOT_DIR/maint/lib/lanes.sh"
+    lanes_need nwchem-mpich --full
+    lanes_need nwchem-mpich '' apps
+    lanes_need openmpi-bin --full sim
+    refute lanes_need nwchem-mpich ''
+    refute lanes_need nwchem-mpich --full sim
+    refute lanes_need openmpi-bin '' sim
+}
+
 check "apt is not run when nothing is missing" leaves_apt_alone
 check "only the missing packages are installed" installs_the_missing
 check "another system gets a list of packages" lists_without_apt
+check "applications and rivals are installed when their lanes run, and only then" \
+    long_lanes_get_their_packages
