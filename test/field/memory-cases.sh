@@ -65,6 +65,16 @@ by_rdma() {
     counters '.[1] | .rdma_bytes > 0 and .copy_fallbacks == 0'
 }
 
+# Linux 6.1 pins pages by forcing a copy on write, which a shared read-only mapping does not allow.
+shared_read_only_file() {
+    if [[ ${SOFTROCE_SCRATCH-} && $(uname -r) == 6.1.* ]]; then
+        "$1" pages shared-file
+        counters '.[1] | .rdma_bytes == 0 and .copy_fallbacks == 1'
+    else
+        by_rdma "$1" pages shared-file
+    fi
+}
+
 # check_memory_cases MODE WHERE
 check_memory_cases() {
     check "pages replaced in twelve ways, $2" replaced_pages "$1"
@@ -73,6 +83,7 @@ check_memory_cases() {
     check "memory calls work on what was sent, $2" by_rdma "$1" pages memory-calls
     check "fork, system and popen after a send, $2" by_rdma "$1" pages children
     check "constant and read-only buffers, $2" by_rdma "$1" pages read-only
+    check "a shared read-only mapping of a file, $2" shared_read_only_file "$1"
     check "a buffer sent before its first write, $2" by_rdma "$1" pages untouched
     check "cancelled sends leave nothing registered, $2" "$1" unfinished cancel
     check "truncated receives leave nothing registered, $2" "$1" unfinished truncate

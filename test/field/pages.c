@@ -86,21 +86,29 @@ static void children(void) {
   free(block);
 }
 
+/* sharing: MAP_PRIVATE or MAP_SHARED. */
+static void transfer_read_only_file(int sharing) {
+  char* content = filled(kBytes, 3);
+  FILE* file = tmpfile();
+  CHECK(file != NULL && fwrite(content, kBytes, 1, file) == 1 && fflush(file) == 0);
+  char* view = mmap(NULL, kBytes, PROT_READ, sharing, fileno(file), 0);
+  CHECK(view != MAP_FAILED);
+  transfer_unchanged(view);
+  fclose(file);
+  free(content);
+}
+
+static void shared_file(void) {
+  transfer_read_only_file(MAP_SHARED);
+}
+
 static void read_only(void) {
   static const char constant[kBytes] = {1, 2, 3, [kBytes / 2] = 4, [kBytes - 1] = 5};
   transfer_unchanged(constant);
+  transfer_read_only_file(MAP_PRIVATE);
 
   char* pages = map(kBytes);
   fill(pages, kBytes, 3);
-  FILE* file = tmpfile();
-  CHECK(file != NULL && fwrite(pages, kBytes, 1, file) == 1 && fflush(file) == 0);
-  for (int shared = 0; shared < 2; ++shared) {
-    char* view = mmap(NULL, kBytes, PROT_READ, shared ? MAP_SHARED : MAP_PRIVATE, fileno(file), 0);
-    CHECK(view != MAP_FAILED);
-    transfer_unchanged(view);
-  }
-  fclose(file);
-
   CHECK(mprotect(pages, kBytes, PROT_READ) == 0);
   transfer_unchanged(pages);
   CHECK(mprotect(pages, kBytes, PROT_READ | PROT_WRITE) == 0);
@@ -163,6 +171,7 @@ int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"memory-calls", memory_calls},
                                 {"children", children},
                                 {"read-only", read_only},
+                                {"shared-file", shared_file},
                                 {"untouched", untouched},
                                 {"churn", churn},
                                 {"churn-the-cache", churn_the_cache},

@@ -291,8 +291,12 @@ TEST(Flush, CompletesEverythingInOrderEvenIfUnsignaled) {
 
 TEST(Flush, TakesWhatIsPostedAfterTheError) {
   const auto [a, b] = Pair();
+  // Soft-RoCE flushes in the background. That must be over before anything more is posted.
+  a.receive(8);
   a.take_step(IBV_QPS_ERR);
+  EXPECT_EQ(a.wait().status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(a.run(unsignaled(a.send(8))), IBV_WC_WR_FLUSH_ERR);
+  EXPECT_TRUE(a.quiet());
   a.receive(8);
   if (a.on_soft_roce()) {
     EXPECT_TRUE(a.quiet());
