@@ -31,7 +31,7 @@ has_memory_for_test() {
 
 # launch NAME RANKS: in a folder of its own, since tests write files and spawn "./themselves".
 launch() {
-    local program=${1%#*} seed
+    local program=${1%#*} seed status=0
     seed=$(cksum <<<"$1")
     "variant_$variant" "$2" "${seed%% *}"
     rm -rf "$scratch"/{folder,stats,report.json}
@@ -41,7 +41,11 @@ launch() {
         "MPIEXEC_TIMEOUT=$time_limit" "${environment[@]}" "${test_environment[@]}" \
         timeout --foreground --kill-after=10 $((time_limit + 20)) "${launcher[@]}" \
         "$prefix/bin/mpiexec" "${LOCAL_JOB[@]}" "${mpiexec_options[@]}" -n "$2" \
-        "${wrapper[@]}" "./${program##*/}" "${arguments[@]}" </dev/null >"$scratch/output" 2>&1
+        "${wrapper[@]}" "./${program##*/}" "${arguments[@]}" </dev/null >"$scratch/stdout" \
+        2>"$scratch/stderr" || status=$?
+    # Joined afterwards: MPICH's output is unbuffered, so a line of log could split a test's line.
+    awk 1 "$scratch/stdout" "$scratch/stderr" >"$scratch/output"
+    return $status
 }
 
 # Whether the output is one "No Errors" and nothing else. Under chaos ibnem reports the faults.
