@@ -21,5 +21,4 @@ include packaging/Makefile.mk
 
 if TESTS_ENABLED
 include test/Makefile.mk
-include test/sim/Makefile.mk
 endif

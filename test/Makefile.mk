@@ -1,25 +1,3 @@
-check_PROGRAMS += test/unit/unit_tests
-test_unit_unit_tests_SOURCES = \
-	test/unit/configuration_test.cpp \
-	test/unit/connection_test.cpp \
-	test/unit/flow_test.cpp \
-	test/unit/memory_test.cpp \
-	test/unit/property.h \
-	test/unit/support_test.cpp \
-	test/unit/wire_test.cpp
-test_unit_unit_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
-test_unit_unit_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)
-
-check_PROGRAMS += test/fabric/fabric_tests
-test_fabric_fabric_tests_SOURCES = \
-	test/fabric/events_test.cpp \
-	test/fabric/life_cycle_test.cpp \
-	test/fabric/node.cpp \
-	test/fabric/node.h \
-	test/fabric/recovery_test.cpp \
-	test/fabric/transfer_test.cpp \
-	test/saboteur.c \
-	test/saboteur.h
-test_fabric_fabric_tests_CFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS)
-test_fabric_fabric_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
-test_fabric_fabric_tests_LDADD = libibnem-core.la $(GTEST_LIBS) -ldl
+include test/unit/Makefile.mk
+include test/fabric/Makefile.mk
+include test/sim/Makefile.mk

@@ -1,0 +1,11 @@
+check_PROGRAMS += test/unit/unit_tests
+test_unit_unit_tests_SOURCES = \
+	test/unit/configuration_test.cpp \
+	test/unit/connection_test.cpp \
+	test/unit/flow_test.cpp \
+	test/unit/memory_test.cpp \
+	test/unit/property.h \
+	test/unit/support_test.cpp \
+	test/unit/wire_test.cpp
+test_unit_unit_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
+test_unit_unit_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)
