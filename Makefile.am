@@ -19,6 +19,10 @@ include src/sim/Makefile.mk
 include src/tools/Makefile.mk
 include packaging/Makefile.mk
 
+AM_DISTCHECK_CONFIGURE_FLAGS = --enable-tests
 if TESTS_ENABLED
 include test/Makefile.mk
+else
+check-local:
+	@echo "No test can run: $(WHY_NO_TESTS) Configure again, with --enable-tests." >&2; exit 1
 endif

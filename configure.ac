@@ -3,6 +3,7 @@ AC_INIT([ibnem], [0.1.0])
 AC_CONFIG_SRCDIR([src/Makefile.mk])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
@@ -32,12 +33,17 @@ PKG_CHECK_MODULES([JSON], [nlohmann_json], [],
     [AC_MSG_ERROR([nlohmann-json is missing. Install nlohmann-json3-dev or json-devel.])])
 
 AC_ARG_ENABLE([tests],
-    [AS_HELP_STRING([--enable-tests], [build the tests, which need GoogleTest and RapidCheck])])
-AS_IF([test "x$enable_tests" = xyes], [
+    [AS_HELP_STRING([--enable-tests],
+        [insist on GoogleTest and RapidCheck, which "make check" needs (default: use them if found)])])
+WHY_NO_TESTS=
+AS_IF([test "x$enable_tests" = xno], [WHY_NO_TESTS="configure was given --disable-tests."], [
+    AC_CHECK_HEADER([rapidcheck.h], [AC_SUBST([RAPIDCHECK_LIBS], [-lrapidcheck])],
+        [WHY_NO_TESTS="RapidCheck is missing. Install librapidcheck-dev."])
     PKG_CHECK_MODULES([GTEST], [gmock gtest_main], [],
-        [AC_MSG_ERROR([GoogleTest is missing. Install libgtest-dev and libgmock-dev.])])
-    AC_SUBST([RAPIDCHECK_LIBS], [-lrapidcheck])])
-AM_CONDITIONAL([TESTS_ENABLED], [test "x$enable_tests" = xyes])
+        [WHY_NO_TESTS="GoogleTest is missing. Install libgtest-dev and libgmock-dev."])])
+AS_IF([test "x$enable_tests" = xyes && test -n "$WHY_NO_TESTS"], [AC_MSG_ERROR([$WHY_NO_TESTS])])
+AC_SUBST([WHY_NO_TESTS])
+AM_CONDITIONAL([TESTS_ENABLED], [test -z "$WHY_NO_TESTS"])
 
 WARNING_FLAGS="-Wall -Wextra -Wshadow -Wno-missing-field-initializers"
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])

@@ -35,7 +35,7 @@ dist-hook:
 	find "$(distdir)" -type d \( -name .deps -o -name .libs -o -name __pycache__ \) -prune \
 	    -exec rm -rf {} +
 	find "$(distdir)" -type f \( -name '*.o' -o -name '*.l[ao]' -o -name .dirstamp \) -delete
-	cd "$(distdir)" && rm -f $(check_PROGRAMS)
+	cd "$(distdir)" && rm -f $(check_PROGRAMS) test/*/*.log test/*/*.trs
 
 installcheck-local:
 	"$(bindir)/ibnem-sim" -- "$(bindir)/ibnem-info" --check

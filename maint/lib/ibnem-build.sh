@@ -7,10 +7,16 @@ generate_configure() {
     autoreconf --install
 }
 
-# Once configure exists, the Makefile's own rules keep it up to date.
-generate_configure_if_missing() {
-    [[ -x $ROOT_DIR/configure && -f $ROOT_DIR/Makefile.in && -f $ROOT_DIR/build-aux/ltmain.sh ]] ||
-        step "Generating ibnem's configure" autoreconf generate_configure
+configure_is_current() {
+    [[ -x $ROOT_DIR/configure && -f $ROOT_DIR/Makefile.in && -f $ROOT_DIR/build-aux/ltmain.sh &&
+        -f $ROOT_DIR/build-aux/tap-driver.sh ]] &&
+        [[ -z $(find "$ROOT_DIR"/{configure.ac,Makefile.am,packaging,src,test} \
+            \( -name 'Makefile.*' -o -name configure.ac \) -newer "$ROOT_DIR/Makefile.in") ]]
+}
+
+# The Makefile's own rules would do this too, but two trees that are built at once would collide.
+generate_configure_if_needed() {
+    configure_is_current || step "Generating ibnem's configure" autoreconf generate_configure
 }
 
 # configure_tree NAME OPTION...: configures build/obj/NAME, unless it has these options already.
@@ -19,7 +25,7 @@ configure_tree() {
     local name=$1 tree=$BUILD_DIR/obj/$1 state
     shift
     state="$ROOT_DIR $* ${CXX-}|${CXXFLAGS-}|${CPPFLAGS-}|${LDFLAGS-}"
-    with_lock "$BUILD_DIR/obj/autoreconf.lock" generate_configure_if_missing
+    with_lock "$BUILD_DIR/obj/autoreconf.lock" generate_configure_if_needed
     ! is_current "$tree/configure.stamp" "$state" || return 0
     rm -rf "$tree"
     step "Configuring ibnem in build/obj/$name" "$name-configure" \

@@ -2,9 +2,8 @@
 # The lanes of maint/check. Each builds what it needs, so that any of them can run alone.
 # FULL is empty, or holds --full. "chosen" has the lanes that were named, each between spaces.
 
-# In running order: the quick ones first.
-# shellcheck disable=SC2034  # used by maint/check
-readonly LANES=(
+# The lanes of the first stage share the machine with builds, so no test of theirs may keep time.
+readonly COMPUTING_LANES=(
     "format:clang-format on all C and C++"
     "shellcheck:shellcheck on all scripts"
     "python:flake8 and mypy on all Python"
@@ -12,12 +11,20 @@ readonly LANES=(
     "model:the protocol's model, in Spin"
     "unit:unit and property tests, under ASan and UBSan"
     "fuzz:the decoders of packets, datagrams and cards, under libFuzzer"
+)
+readonly TIDY_LANE="tidy:clang-tidy on all C and C++"
+readonly GRAFT_LANE="graft:ibnem-graft and MPICH's configure, on MPICH's source"
+
+# The other lanes have deadlines to meet, and so the machine to themselves, in this order.
+readonly ADAPTER_LANES=(
     "sim:the software adapter"
     "verbs:verbs conformance on the software adapter"
     "fabric:libibnem on the software adapter, under ASan and UBSan"
     "tsan:libibnem on the software adapter, under TSan"
-    "quickstart:maint/quickstart, with MPICH's build if it is not cached"
-    "tools:ibnem-graft, the install and the scripts in maint/"
+)
+readonly MPI_LANES=(
+    "quickstart:maint/quickstart, as a user runs it"
+    "tools:the install and the scripts in maint/"
     "setup:the choice of ports, settings, MPI_T and ibnem-info on the software adapter"
     "mpi:MPI programs on the software adapter"
     "faults:MPI programs under the software adapter's faults"
@@ -28,12 +35,20 @@ readonly LANES=(
     "osu:the OSU benchmarks on the software adapter"
     "instructions:the instructions that a small message costs, against a budget"
     "softroce:verbs conformance and MPI on the kernel's Soft-RoCE"
-    "tidy:clang-tidy on all C and C++"
 )
+# shellcheck disable=SC2034  # used by maint/check
+readonly LANES=("${COMPUTING_LANES[@]}" "$TIDY_LANE" "$GRAFT_LANE" "${ADAPTER_LANES[@]}"
+    "${MPI_LANES[@]}")
 
 readonly PREFIX_DIR=$BUILD_DIR/install TREES=$BUILD_DIR/obj
+readonly INSTALLED_IN_THIS_RUN=$BUILD_DIR/check.installed
 
-is_chosen() { [[ -z $chosen || $chosen == *" $1 "* ]]; }
+# is_chosen LANE[:TITLE]...: whether any of them is.
+is_chosen() {
+    local entry
+    for entry; do [[ $chosen && $chosen != *" ${entry%%:*} "* ]] || return 0; done
+    return 1
+}
 
 runs_applications() { is_chosen apps && [[ ${FULL[*]} || $chosen ]]; }
 
@@ -67,7 +82,7 @@ build_test_tree() {
 build_plain() {
     local wanted="ibnem-sim src/sim/libibnem-sim.la test/sim/sim_tests test/verbs/conformance"
     wanted+=" test/sim/line_trip" # for test/sim/bench
-    ((${#FULL[@]} == 0)) || wanted="all check"
+    ((${#FULL[@]} == 0)) || wanted="all check TESTS="
     build_test_tree plain "-O2 -g1" "$wanted"
 }
 
@@ -75,7 +90,27 @@ build_asan() {
     build_test_tree asan "-O1 -g1" "$1" --enable-debug --with-sanitizer=address,undefined
 }
 
-build_install() { maint/quickstart --build-only; }
+build_tsan() { build_test_tree tsan "-O1 -g1" test/fabric/fabric_tests --with-sanitizer=thread; }
+
+# A second install would replace files under the lane that runs beside it.
+install_once() {
+    [[ -e $INSTALLED_IN_THIS_RUN ]] || maint/quickstart --build-only
+    touch "$INSTALLED_IN_THIS_RUN"
+}
+
+build_install() { with_lock "$INSTALLED_IN_THIS_RUN.lock" install_once; }
+
+build_for_adapter_lanes() {
+    build_plain
+    if is_chosen fabric; then build_asan test/fabric/fabric_tests; fi
+    if is_chosen tsan; then build_tsan; fi
+}
+
+build_for_mpi_lanes() {
+    build_install
+    if is_chosen suite; then test/suite/run "$PREFIX_DIR" --list fast --build-only; fi
+    if is_chosen softroce && has_softroce; then maint/softroce --fetch-only; fi
+}
 
 lane_format() { run_suite maint/lint format; }
 
@@ -106,7 +141,7 @@ lane_sim() {
 
 lane_verbs() {
     build_plain
-    run_suite "$(plain_sim)" -- test/verbs/run "$TREES/plain"
+    run_suite test/verbs/run-sim "$TREES/plain"
 }
 
 plain_sim() { echo "$TREES/plain/ibnem-sim"; }
@@ -119,7 +154,7 @@ lane_fabric() {
 
 lane_tsan() {
     build_plain
-    build_test_tree tsan "-O1 -g1" test/fabric/fabric_tests --with-sanitizer=thread
+    build_tsan
     run_suite test/fabric/run "$TREES/tsan" "$(plain_sim)" "${FULL[@]}"
 }
 
@@ -127,6 +162,11 @@ lane_tsan() {
 lane_quickstart() {
     maint/quickstart
     count 1 0
+}
+
+lane_graft() {
+    build_install
+    run_suite test/tools/run-graft "$PREFIX_DIR" "${FULL[@]}"
 }
 
 lane_tools() {
@@ -192,13 +232,16 @@ lane_instructions() {
     run_suite test/instructions/run
 }
 
+has_softroce() { [[ $(uname -m) == x86_64 ]] && have apt-get; }
+
 on_softroce() {
-    run_suite maint/softroce --topology pair --timeout "$SUITE_TIME_LIMIT" --kernel "$1" -- "${@:2}"
+    run_suite maint/softroce --topology pair --timeout "$SUITE_TIME_LIMIT" --env IBNEM_TEST \
+        --kernel "$1" -- "${@:2}"
 }
 
 lane_softroce() {
     local kernel kernels=(6.1)
-    if [[ $(uname -m) != x86_64 ]] || ! have apt-get; then
+    if ! has_softroce; then
         skip_suite "Soft-RoCE: maint/softroce needs Debian on x86-64"
         return
     fi

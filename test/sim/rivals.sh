@@ -8,7 +8,7 @@ install_packages() {
     . "$here/../../maint/lib/packages.sh"
     need_packages "${RIVAL_PACKAGES[@]}"
 }
-check "Debian's MPICH and Open MPI are installed" install_packages
+prerequisite "Debian's MPICH and Open MPI are installed" install_packages
 
 # osu_latency_over_ucx MPIEXEC OSU_LATENCY
 osu_latency_over_ucx() {
@@ -29,7 +29,7 @@ on_debians_mpich() {
 }
 
 if command -v micromamba >/dev/null; then
-    check "MVAPICH 4.1 is installed" timeout 900 micromamba create --yes --always-copy \
+    prerequisite "MVAPICH 4.1 is installed" timeout 900 micromamba create --yes --always-copy \
         --root-prefix "$scratch/packages" --prefix "$mvapich" \
         --override-channels --channel conda-forge mvapich=4.1
     check "the adapter replaces every verb of MVAPICH's libibverbs" \
@@ -77,7 +77,7 @@ migrates_over_ports() {
     reported '.faults["port-down"] == 1 and .path_migrations >= 2 and .ports[1].bytes_sent > 0'
 }
 
-check "a program builds for Open MPI" build_for_open_mpi
+prerequisite "a program builds for Open MPI" build_for_open_mpi
 check "Open MPI's openib carries checked traffic" open_mpi
 check "Open MPI fails when its path dies" fails_without_migration
 check "Open MPI's own alternate path is refused, as Linux would" fails_without_the_alternates_port

@@ -27,6 +27,7 @@ check "quickstart: an OSU that is not there" \
 check "quickstart: a job count that is no number" \
     refuses "IBNEM_JOBS" env IBNEM_JOBS=many "$maint/quickstart"
 check "check: an unknown lane" refuses "The lanes are: format" "$maint/check" formt
+check "check: --only without a lane" refuses "name the lane" "$maint/check" --only spawn
 check "softroce: no command" refuses "no command" "$maint/softroce" --
 check "softroce: a command without --" refuses "put -- before" "$maint/softroce" true
 check "softroce: an unknown topology" refuses "pair, single" "$maint/softroce" -t ring -- true

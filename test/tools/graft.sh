@@ -68,7 +68,7 @@ check "graft: a folder that is not MPICH's top" refuses_untouched "top folder" "
 check "graft: a netmod folder without the netmod" \
     refuses_untouched "no Makefile.mk" --netmod "$WORK" "$tree"
 check "graft: a tree with another ib netmod" refuses_another_ib
-check "graft: adds the netmod and --with-ibnem, and leaves ch3 as it is" grafts
+prerequisite "graft: adds the netmod and --with-ibnem, and leaves ch3 as it is" grafts
 check "graft: a second run changes nothing" second_run_changes_nothing
 check "graft: follows the glue's files without a new configure" follows_added_and_dropped_files
 check "MPICH's configure: a prefix without ibnem" \

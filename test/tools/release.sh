@@ -43,7 +43,7 @@ installs_from_a_git_url() {
     outlives_its_source "$WORK/cloned"
 }
 
-check "make distcheck" passes_distcheck
+prerequisite "make distcheck" passes_distcheck
 check "the tarball installs, and the install outlives it" installs_from_the_tarball
 if [[ -e $ROOT_DIR/.git ]] && have git; then
     check "the tarball holds every tracked file" holds_every_tracked_file

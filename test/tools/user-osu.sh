@@ -46,8 +46,8 @@ refuses_another_abi() {
     uses_our_libmpi "$WORK/from-folder/osu_latency"
 }
 
-check "--osu builds a source tarball" builds_a_tarball
-check "--osu rebinds a copy of built programs" rebinds_a_copy
+prerequisite "--osu builds a source tarball" builds_a_tarball
+prerequisite "--osu rebinds a copy of built programs" rebinds_a_copy
 check "--osu refuses Open MPI's programs, and keeps those it had" refuses_another_abi
 check "--osu refuses a folder without the benchmarks" \
     refuses "found neither" adopt "$ROOT_DIR/include" none
