@@ -31,7 +31,8 @@ src_sim_libfabric_model_la_SOURCES = \
     src/sim/fabric/sync.cpp \
     src/sim/fabric/sync.h \
     src/sim/fabric/topology.cpp \
-    src/sim/fabric/topology.h
+    src/sim/fabric/topology.h \
+    src/sim/fabric/usage.h
 
 SIM_LINK = $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) -pthread $(LDFLAGS)
 
@@ -44,19 +45,31 @@ src_sim_libibnem_sim_la_LINK = $(SIM_LINK) -module -avoid-version -Wl,-z,defs \
     -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset -Wl,--as-needed,-lstdc++ -o $@
 src_sim_libibnem_sim_la_SOURCES = \
     src/sim/adapter/agenda.cpp \
+    src/sim/adapter/batch.cpp \
+    src/sim/adapter/batch.h \
     src/sim/adapter/datagram.cpp \
     src/sim/adapter/device_files.cpp \
+    src/sim/adapter/firmware.cpp \
+    src/sim/adapter/firmware.h \
+    src/sim/adapter/locked_memory.cpp \
+    src/sim/adapter/locked_memory.h \
     src/sim/adapter/membership.cpp \
     src/sim/adapter/membership.h \
     src/sim/adapter/objects.h \
     src/sim/adapter/plain_memory.cpp \
+    src/sim/adapter/queue_sizes.h \
     src/sim/adapter/reliable.cpp \
     src/sim/adapter/requester.cpp \
     src/sim/adapter/responder.cpp \
     src/sim/adapter/send_queue.cpp \
     src/sim/adapter/send_queue.h \
+    src/sim/adapter/single_threaded.cpp \
+    src/sim/adapter/single_threaded.h \
+    src/sim/adapter/sysfs.cpp \
+    src/sim/adapter/sysfs.h \
     src/sim/adapter/transfer.h \
     src/sim/adapter/verbs_address.cpp \
+    src/sim/adapter/verbs_builders.cpp \
     src/sim/adapter/verbs_cq.cpp \
     src/sim/adapter/verbs_device.cpp \
     src/sim/adapter/verbs_events.cpp \
@@ -73,10 +86,13 @@ ibnem_sim_LDADD = src/sim/libfabric-model.la
 EXTRA_ibnem_sim_DEPENDENCIES = src/sim/libibnem-sim.la
 ibnem_sim_SOURCES = \
     src/tools/ibnem_sim.cpp \
+    src/sim/launcher/addresses.cpp \
+    src/sim/launcher/addresses.h \
     src/sim/launcher/fault_plans.cpp \
     src/sim/launcher/hosts.cpp \
     src/sim/launcher/launch.cpp \
     src/sim/launcher/launcher.h \
+    src/sim/launcher/presets.cpp \
     src/sim/launcher/report.cpp \
     src/sim/launcher/settings.cpp \
     src/sim/launcher/settings.h \

@@ -8,6 +8,7 @@ check_PROGRAMS += test/verbs/conformance
 test_verbs_conformance_CPPFLAGS = $(VERBS_TEST_CPPFLAGS)
 test_verbs_conformance_LDADD = $(VERBS_TEST_LIBS)
 test_verbs_conformance_SOURCES = \
+    test/verbs/builders_test.cpp \
     test/verbs/errors_test.cpp \
     test/verbs/objects_test.cpp \
     test/verbs/transfer_test.cpp
@@ -16,7 +17,9 @@ check_PROGRAMS += test/sim/sim_tests
 test_sim_sim_tests_CPPFLAGS = $(VERBS_TEST_CPPFLAGS)
 test_sim_sim_tests_LDADD = $(VERBS_TEST_LIBS)
 test_sim_sim_tests_SOURCES = \
+    test/sim/drivers_test.cpp \
     test/sim/faults_test.cpp \
+    test/sim/networks_test.cpp \
     test/sim/paths_test.cpp \
     test/sim/processes_test.cpp \
     test/sim/scenario.cpp \

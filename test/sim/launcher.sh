@@ -17,7 +17,9 @@ while IFS='|' read -r options words; do
     check "refuses $options" refuses "$words" "${arguments[@]}"
 done <<'END'
 --speed 3|--hcas N
---hcas 9|from 0 to 8
+--hcas 17|from 0 to 16
+--preset cray|connectx, gpu-ib
+--ranks-per-host 0|from 1 to 4096
 --ports two|from 1 to 4
 --lmc 8|from 0 to 7
 --seed -1|a whole number
@@ -30,6 +32,10 @@ done <<'END'
 --set 0.0.3:state=down|within --hcas and --ports
 --set 0.0.1:max_qp=4|Leave out the port
 --set gids=v2-ipv4|gids needs a RoCE port
+--set bond=2|needs a RoCE port
+--set 0.1:shuffle=1|Name only the host
+--set command_time=5|200ms
+--link roce --set gids=v2-ipv4@101|from 1 to 100
 --fault port-up|port-down, path-down
 --fault port-down:node=1|host, hca, port
 --fault port-down:at=5|200ms

@@ -141,7 +141,20 @@ ibv_qp_init_attr Node::qp_request() const {
 void Node::renew_qp() {
   qp.reset();
   ibv_qp_init_attr request = qp_request();
-  qp = own(ibv_create_qp(pd.get(), &request), "ibv_create_qp");
+  if (shape.send_ops == 0) {
+    qp = own(ibv_create_qp(pd.get(), &request), "ibv_create_qp");
+    return;
+  }
+  ibv_qp_init_attr_ex extended{.send_cq = request.send_cq,
+                               .recv_cq = request.recv_cq,
+                               .srq = request.srq,
+                               .cap = request.cap,
+                               .qp_type = request.qp_type,
+                               .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                               .pd = pd.get(),
+                               .send_ops_flags = shape.send_ops};
+  qp.reset(ibv_create_qp_ex(context.get(), &extended));
+  if (qp == nullptr) throw std::runtime_error("ibv_create_qp_ex failed");
 }
 
 std::pair<ibv_qp_attr, int> Node::step(ibv_qp_state state, const Address& peer,

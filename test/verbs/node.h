@@ -45,6 +45,8 @@ struct Shape {
   std::size_t bytes = 64 << 10;
   std::uint8_t port = 1;
   int hca = 0;
+  // IBV_QP_EX_WITH_* flags, which ask for the ibv_wr_* calls.
+  std::uint64_t send_ops = 0;
 };
 
 struct Tuning {

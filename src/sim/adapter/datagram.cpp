@@ -96,7 +96,7 @@ void deliver(const Qp& qp, const Path& path, const ibv_send_wr& request, const S
       .sl = path.address.sl,
       .dlid_path_bits = static_cast<std::uint8_t>(route.destination & route.to->path_bits_mask())};
   fill_receive(*responder, packet, 0, completion, (request.send_flags & IBV_SEND_SOLICITED) != 0);
-  fabric->count_bytes(*route.from, *route.to, data.bytes);
+  fabric->count_bytes(*qp.shared, *route.from, *route.to, data.bytes);
 }
 
 // False if too many are held already.

@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <string_view>
 
 namespace ibnem::sim {
 namespace {
@@ -41,6 +43,32 @@ bool map_fabric(int launcher, int inherited, unsigned long inode) {
   const bool mapped = is_arena(fd, inode) && map_arena(fd);
   close(fd);
   return mapped;
+}
+
+long number_in(const char* variable, long otherwise) {
+  const char* text = std::getenv(variable);
+  return text != nullptr ? std::strtol(text, nullptr, 10) : otherwise;
+}
+
+long ranks_per_host() {
+  return std::max(number_in(kRanksPerHostVariable, 1), 1L);
+}
+
+void set_number(const char* variable, long value) {
+  std::array<char, 24> text{};
+  std::snprintf(text.data(), text.size(), "%ld", value);
+  setenv(variable, text.data(), 1);
+}
+
+// Hydra tells each rank that all share one node. A library that divides an adapter among a node's
+// ranks must hear of the simulated host instead, and before main() starts any thread.
+[[gnu::constructor]] void describe_host_to_rank() {
+  const long rank = number_in("PMI_RANK", -1);
+  const long size = number_in("PMI_SIZE", 0);
+  if (std::getenv(kRanksPerHostVariable) == nullptr || rank < 0 || rank >= size) return;
+  const long local_rank = rank % ranks_per_host();
+  set_number("MPI_LOCALRANKID", local_rank);
+  set_number("MPI_LOCALNRANKS", std::min(ranks_per_host(), size - (rank - local_rank)));
 }
 
 void start_afresh_in_child() {
@@ -84,15 +112,16 @@ bool attach_fabric() {
 }
 
 int current_host() {
-  for (const char* name :
+  for (const std::string_view name :
        {"IBNEM_SIM_HOST", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
-    const char* text = std::getenv(name);
+    const char* text = std::getenv(name.data());
     if (text == nullptr || *text == '\0') continue;
     char* end = nullptr;
-    const long host = std::strtol(text, &end, 10);
+    const long number = std::strtol(text, &end, 10);
+    const long host = name == "IBNEM_SIM_HOST" || number < 0 ? number : number / ranks_per_host();
     if (*end == '\0' && host >= 0 && host < fabric->hosts) return static_cast<int>(host);
-    warn("%s=%s is not a host of this fabric. Set IBNEM_SIM_HOST to a number from 0 to %d.", name,
-         text, fabric->hosts - 1);
+    warn("%s=%s is not a host of this fabric. Set IBNEM_SIM_HOST to a number from 0 to %d.",
+         name.data(), text, fabric->hosts - 1);
     return -1;
   }
   return 0;

@@ -6,7 +6,10 @@
 #include <memory>
 #include <new>
 
+#include "sim/adapter/batch.h"
+#include "sim/adapter/locked_memory.h"
 #include "sim/adapter/send_queue.h"
+#include "sim/adapter/single_threaded.h"
 #include "sim/fabric/resources.h"
 
 // Marks a function that replaces one of libibverbs or libc.
@@ -79,6 +82,9 @@ class EventPipe {
   // its object cannot be destroyed.
   bool wait(Event& event, void (*claim)(const Event&));
 
+  // Leaves the descriptor ready for ever.
+  void hang_up() const;
+
   void attach(EventQueue& queue);
   [[nodiscard]] int fd() const { return fd_; }
   [[nodiscard]] EventQueue& queue() const { return *queue_; }
@@ -105,6 +111,12 @@ struct OpenDevice : verbs_context {
   Lock lists;
   Siblings<Qp> qps;
   Siblings<Cq> cqs;
+  std::uint64_t pinned_bytes;
+  bool single_threaded;
+  // RDMAV_ALLOW_DISASSOC_DESTROY was set.
+  bool forgives_destroys;
+  // Its device has been removed, and the last event read.
+  std::atomic<bool> hung_up;
 };
 
 struct Pd : ibv_pd {
@@ -130,12 +142,16 @@ struct Cq : ibv_cq {
   std::uint32_t async_events_read;
   std::uint32_t comp_events_read;
   Cq* next_sibling;
+  QueueMemory memory;
+  Occupancy polling;
 };
 
 struct Srq : ibv_srq {
   ReceiveQueue* shared;
   std::atomic<int> users;
   std::uint32_t events_read;
+  QueueMemory memory;
+  Occupancy posting;
 };
 
 // What a sender has checked about its connection. It holds until one of the revisions changes.
@@ -164,6 +180,8 @@ struct HeldDatagrams {
 };
 
 struct Qp : ibv_qp {
+  // The rest of an ibv_qp_ex, which starts with the ibv_qp.
+  alignas(ibv_qp_ex) std::array<std::byte, sizeof(ibv_qp_ex) - sizeof(ibv_qp)> extension;
   QueuePair* shared;
   ibv_qp_cap cap;
   bool signal_all;
@@ -184,6 +202,16 @@ struct Qp : ibv_qp {
   std::atomic<Time> due;
   bool on_agenda;
   Qp* next_on_agenda;
+
+  // The IBV_QP_EX_WITH_* flags, or 0 for a pair without the ibv_wr_* calls.
+  std::uint64_t send_ops;
+  // Held from ibv_wr_start to the end of the batch.
+  Lock batch_lock;
+  Batch batch;
+
+  QueueMemory memory;
+  Occupancy posting_sends;
+  Occupancy posting_receives;
 };
 
 inline OpenDevice& device_of(ibv_context* context) {
@@ -197,6 +225,14 @@ inline std::uint64_t handle_of(const void* object) {
 // Sets errno, as a verb on a failed adapter does.
 inline bool has_failed(ibv_context* context) {
   if (!device_of(context).shared->failed) return false;
+  errno = EIO;
+  return true;
+}
+
+// Sets errno, as a destroy verb does once its device has been removed. The object then stays.
+inline bool cannot_destroy(ibv_context* context) {
+  const OpenDevice& device = device_of(context);
+  if (!device.shared->removed || device.forgives_destroys) return false;
   errno = EIO;
   return true;
 }
@@ -230,6 +266,10 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad);
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* request, ibv_recv_wr** bad);
 int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr, std::size_t size);
 ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init);
+
+bool offers_send_ops(ibv_qp_type type, std::uint64_t send_ops);
+// Fills in the pair's ibv_wr_* calls. False if there is no memory for a batch.
+bool offer_builders(Qp& qp);
 
 // Copies out the messages that still travel with their completions.
 void settle_payloads(CompletionQueue& queue);

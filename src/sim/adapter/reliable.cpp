@@ -14,9 +14,10 @@ bool arrives_on(const Route& route, const Path& sent, QueuePair& responder, cons
       back.destination != route.source || !pkeys_match(back.pkey, route.pkey)) {
     return false;
   }
-  return !route.from->roce() || (sent.source.type == expected.source.type &&
-                                 same_gid(sent.source.value, expected.address.grh.dgid) &&
-                                 same_gid(sent.address.grh.dgid, expected.source.value));
+  return !route.from->roce() ||
+         (sent.source.type == expected.source.type && sent.source.vlan == expected.source.vlan &&
+          same_gid(sent.source.value, expected.address.grh.dgid) &&
+          same_gid(sent.address.grh.dgid, expected.source.value));
 }
 
 void arm(QueuePair& qp) {
@@ -130,9 +131,9 @@ Reply deliver(Qp& qp, Work& work, const Segments& local) {
   const std::uint32_t packets = work.length == 0 ? 1 : ((work.length - 1) >> (7 + mtu)) + 1;
   responder.expected_psn = qp.next_psn = (qp.next_psn + packets) & kPsnMask;
   if (work.fetches()) {
-    fabric->count_bytes(*link.route.to, *link.route.from, work.length);
+    fabric->count_bytes(responder, *link.route.to, *link.route.from, work.length);
   } else {
-    fabric->count_bytes(*link.route.from, *link.route.to, work.length);
+    fabric->count_bytes(*qp.shared, *link.route.from, *link.route.to, work.length);
   }
   work.delivered = true;
   work.ack_lost = link.one_way || work.mishaps.has(FaultKind::kAckLoss);

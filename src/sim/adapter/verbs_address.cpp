@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "sim/adapter/firmware.h"
 #include "sim/adapter/objects.h"
 
 namespace ibnem::sim {
@@ -39,20 +40,25 @@ Gid read_routing_header(const Port& port, const ibv_grh& header, ibv_global_rout
 }  // namespace
 
 IBNEM_SIM_EXPORT ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
+  Adapter& adapter = *device_of(pd->context).adapter;
+  if (adapter.driver.lacks_ud) return fail_null(EOPNOTSUPP);
   Charge charge(pd->context, kAhs);
   Owned<Ah> ah = charge ? make<Ah>() : nullptr;
   if (ah == nullptr) return nullptr;
-  if (const int error = load_address(*device_of(pd->context).adapter, *attr, ah->path)) {
+  if (const int error = load_address(adapter, *attr, ah->path)) {
+    await_resolution(adapter, error);
     return fail_null(error);
   }
   ah->context = pd->context;
   ah->pd = pd;
   ++static_cast<Pd*>(pd)->users;
+  ++adapter.usage.address_handles;
   charge.keep();
   return ah.release();
 }
 
 IBNEM_SIM_EXPORT int ibv_destroy_ah(ibv_ah* verbs_ah) {
+  if (cannot_destroy(verbs_ah->context)) return errno;
   const Owned<Ah> ah(static_cast<Ah*>(verbs_ah));
   --static_cast<Pd*>(ah->pd)->users;
   const Guard guard(fabric->control);

@@ -6,7 +6,9 @@
 #include <cstring>
 #include <utility>
 
+#include "sim/adapter/firmware.h"
 #include "sim/adapter/membership.h"
+#include "sim/adapter/queue_sizes.h"
 #include "sim/adapter/transfer.h"
 
 namespace ibnem::sim {
@@ -85,6 +87,24 @@ void move_slot(const Slot& from, Slot& to, std::uint32_t position) {
 
 bool size_is_valid(ibv_context* context, int entries) {
   return entries >= 1 && entries <= device_of(context).adapter->attr.max_cqe;
+}
+
+int resize(CompletionQueue& queue, std::uint32_t capacity) {
+  const Guard control(fabric->control);
+  const Guard polling(queue.poll_lock);
+  const Guard adding(queue.add_lock);
+  queue.recover(adding);
+  if (queue.head - queue.tail > capacity) return fail_with(EINVAL);
+  const std::uint32_t size = std::bit_ceil(capacity);
+  Slot* slots = fabric->heap.allocate<Slot>(size);
+  if (slots == nullptr) return fail_with(ENOMEM);
+  for (std::uint32_t position = queue.tail; position != queue.head; ++position) {
+    move_slot(queue.slot(position), slots[position % size], position);
+  }
+  fabric->heap.release(std::exchange(queue.slots, slots), queue.mask + 1);
+  queue.mask = size - 1;
+  queue.capacity = capacity;
+  return 0;
 }
 
 // Apart from poll_cq so that an empty poll needs no stack frame.
@@ -170,6 +190,8 @@ IBNEM_SIM_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* 
   Owned<Cq> cq = charge ? make<Cq>() : nullptr;
   if (cq == nullptr) return nullptr;
   OpenDevice& device = device_of(context);
+  if (!cq->memory.reserve(device, cq_bytes(entries))) return nullptr;
+  run_command(*device.adapter);
   {
     const Guard guard(fabric->control);
     cq->shared = create_completion_queue(*device.shared, entries);
@@ -185,39 +207,35 @@ IBNEM_SIM_EXPORT ibv_cq* ibv_create_cq(ibv_context* context, int entries, void* 
   cq->channel = channel;
   cq->cq_context = cq_context;
   cq->cqe = entries;
+  device.adapter->usage.comp_vectors.add(vector);
   charge.keep();
   const Guard guard(device.lists);
   device.cqs.add(*cq);
   return cq.release();
 }
 
-IBNEM_SIM_EXPORT int ibv_resize_cq(ibv_cq* cq, int entries) {
-  if (has_failed(cq->context)) return errno;
-  if (!size_is_valid(cq->context, entries)) return fail_with(EINVAL);
-  CompletionQueue& queue = *static_cast<Cq*>(cq)->shared;
-  const Guard control(fabric->control);
-  const Guard polling(queue.poll_lock);
-  const Guard adding(queue.add_lock);
-  queue.recover(adding);
-  const auto capacity = static_cast<std::uint32_t>(entries);
-  if (queue.head - queue.tail > capacity) return fail_with(EINVAL);
-  const std::uint32_t size = std::bit_ceil(capacity);
-  Slot* slots = fabric->heap.allocate<Slot>(size);
-  if (slots == nullptr) return fail_with(ENOMEM);
-  for (std::uint32_t position = queue.tail; position != queue.head; ++position) {
-    move_slot(queue.slot(position), slots[position % size], position);
-  }
-  fabric->heap.release(std::exchange(queue.slots, slots), queue.mask + 1);
-  queue.mask = size - 1;
-  queue.capacity = capacity;
-  cq->cqe = entries;
+IBNEM_SIM_EXPORT int ibv_resize_cq(ibv_cq* verbs_cq, int entries) {
+  Cq& cq = *static_cast<Cq*>(verbs_cq);
+  if (has_failed(cq.context)) return errno;
+  if (!size_is_valid(cq.context, entries)) return fail_with(EINVAL);
+  const Occupant occupant(cq.context, cq.polling);
+  OpenDevice& device = device_of(cq.context);
+  // The new ring is pinned while the old one still is.
+  QueueMemory memory;
+  if (!memory.reserve(device, cq_bytes(entries))) return errno;
+  run_command(*device.adapter);
+  if (const int error = resize(*cq.shared, entries)) return error;
+  cq.memory.swap(memory);
+  cq.cqe = entries;
   return 0;
 }
 
 IBNEM_SIM_EXPORT int ibv_destroy_cq(ibv_cq* verbs_cq) {
+  if (cannot_destroy(verbs_cq->context)) return errno;
   if (static_cast<Cq*>(verbs_cq)->users != 0) return fail_with(EBUSY);
   const Owned<Cq> cq(static_cast<Cq*>(verbs_cq));
   OpenDevice& device = device_of(cq->context);
+  run_command(*device.adapter);
   {
     const Guard guard(device.lists);
     device.cqs.remove(*cq);

@@ -33,6 +33,29 @@ Device* device_for(Adapter& adapter) {
   return slot.compare_exchange_strong(known, device.get()) ? device.release() : known;
 }
 
+void shuffle(std::span<ibv_device*> list, int host) {
+  std::uint64_t random = scramble(fabric->seed) + host;
+  for (std::size_t left = list.size(); left > 1; --left) {
+    random = scramble(random);
+    std::swap(list[left - 1], list[random % left]);
+  }
+}
+
+// libibverbs reads these once, when it first lists the devices.
+bool forgives_destroys() {
+  enum Answer { kUnknown, kNo, kYes };
+  static std::atomic<Answer> answer;
+  const auto is_set = [](const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr && std::strcmp(value, "0") != 0;
+  };
+  if (answer == kUnknown) {
+    answer =
+        is_set("RDMAV_ALLOW_DISASSOC_DESTROY") || is_set("MLX4_DEVICE_FATAL_CLEANUP") ? kYes : kNo;
+  }
+  return answer == kYes;
+}
+
 Adapter& adapter_of(ibv_device* device) {
   return *static_cast<Device*>(device)->adapter;
 }
@@ -51,7 +74,7 @@ void fill_operations(OpenDevice& opened) {
   ibv_context& context = opened.context;
   context.abi_compat = __VERBS_ABI_IS_EXTENDED;
   context.cmd_fd = -1;
-  context.num_comp_vectors = 1;
+  context.num_comp_vectors = opened.adapter->comp_vectors;
   context.ops.poll_cq = poll_cq;
   context.ops.req_notify_cq = req_notify_cq;
   context.ops.post_send = post_send;
@@ -92,6 +115,7 @@ Charge::~Charge() {
 int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr, std::size_t size) {
   const Port* port = port_of(context, number);
   if (port == nullptr) return errno;
+  ++port->adapter->usage.port_queries;
   ibv_port_attr current = port->attr;
   current.lid = port->lid();
   if (port->outages != 0) current.state = IBV_PORT_DOWN;
@@ -99,6 +123,12 @@ int query_port(ibv_context* context, std::uint8_t number, ibv_port_attr* attr, s
   if (current.state == IBV_PORT_DOWN) current.phys_state = kPolling;
   std::memset(attr, 0, size);
   std::memcpy(attr, &current, std::min(size, sizeof current));
+  // rdma-core 49 added `active_speed_ex` here, and the program's headers may be newer than these.
+  constexpr std::size_t kExtendedSpeed = offsetof(ibv_port_attr, port_cap_flags2) + 4;
+  const std::uint32_t speed = 1U << port->speed;
+  if (size >= kExtendedSpeed + sizeof speed) {
+    std::memcpy(reinterpret_cast<char*>(attr) + kExtendedSpeed, &speed, sizeof speed);
+  }
   return 0;
 }
 
@@ -109,10 +139,12 @@ IBNEM_SIM_EXPORT ibv_device** ibv_get_device_list(int* count) {
   if (host < 0) return fail_null(EINVAL);
   auto* list = static_cast<ibv_device**>(std::calloc(kMaxHcas + 1, sizeof(void*)));
   if (list == nullptr) return nullptr;
+  forgives_destroys();
   int found = 0;
   for (Adapter& adapter : fabric->adapters_of(host)) {
-    if (Device* device = adapter.present ? device_for(adapter) : nullptr) list[found++] = device;
+    if (Device* device = adapter.listed() ? device_for(adapter) : nullptr) list[found++] = device;
   }
+  if (found > 1 && adapter_of(list[0]).shuffled) shuffle({list, list + found}, host);
   if (count != nullptr) *count = found;
   return list;
 }
@@ -145,6 +177,8 @@ IBNEM_SIM_EXPORT ibv_context* ibv_open_device(ibv_device* device) {
     return fail_null(error);
   }
   fill_operations(*opened);
+  obey_single_threaded(*opened);
+  opened->forgives_destroys = forgives_destroys();
   opened->context.device = device;
   opened->context.async_fd = opened->events.fd();
   return &opened.release()->context;
@@ -155,6 +189,7 @@ IBNEM_SIM_EXPORT int ibv_close_device(ibv_context* context) {
   for (Qp* qp = opened->qps.first(); qp != nullptr; qp = qp->next_sibling) remove_from_agenda(*qp);
   {
     const Guard guard(fabric->control);
+    unpin(*opened, opened->pinned_bytes);
     release(*opened->shared);
   }
   leave_fabric();

@@ -1,6 +1,7 @@
 // Reading and acknowledging events.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -85,6 +86,12 @@ bool EventPipe::wait(Event& event, void (*claim)(const Event&)) {
   }
 }
 
+void EventPipe::hang_up() const {
+  const char byte = 0;
+  // A full pipe is ready too.
+  syscall(SYS_write, doorbell_, &byte, 1);
+}
+
 void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
                             const std::uint32_t& acknowledged, std::uint32_t read) {
   pthread_mutex_lock(&mutex);
@@ -94,7 +101,18 @@ void await_acknowledgements(pthread_mutex_t& mutex, pthread_cond_t& condition,
 
 IBNEM_SIM_EXPORT int ibv_get_async_event(ibv_context* context, ibv_async_event* result) {
   Event event{};
-  if (!device_of(context).events.wait(event, count_async_event)) return -1;
+  OpenDevice& device = device_of(context);
+  if (device.hung_up) {
+    device.events.hang_up();
+    return fail_minus_one(EIO);
+  }
+  if (!device.events.wait(event, count_async_event)) return -1;
+  // The kernel closes a removed device's event queue behind this event, so poll() never waits
+  // again.
+  if (event.type == IBV_EVENT_DEVICE_FATAL && device.shared->removed) {
+    device.hung_up = true;
+    device.events.hang_up();
+  }
   result->event_type = event.type;
   if (subject_of(event.type) == Subject::kPortOrDevice) {
     result->element = {};

@@ -1,6 +1,5 @@
 // Protection domains and memory regions.
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,9 +19,6 @@ constexpr unsigned int kSupportedAccess = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_RE
 constexpr int kPopulateRead = 22;
 constexpr int kPopulateWrite = 23;
 
-// By host, because one test process may stand for several. Guarded by Fabric::control.
-std::array<std::uint64_t, kMaxHosts> pinned_bytes;
-
 struct Pages {
   Pages(std::uint64_t address, std::uint64_t length) {
     const std::uint64_t mask = getpagesize() - 1;
@@ -40,13 +36,6 @@ bool can_pin(const Pages& pages, bool writable) {
   if (syscall(SYS_madvise, pages.start, pages.bytes, advice) == 0) return true;
   const bool before_linux_5_14 = syscall(SYS_madvise, pages.start, 0, advice) != 0;
   return before_linux_5_14 && syscall(SYS_msync, pages.start, pages.bytes, MS_ASYNC) == 0;
-}
-
-std::uint64_t pin_limit(const Adapter& adapter) {
-  if (adapter.memlock != Adapter::kFollowRlimit) return adapter.memlock;
-  rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  return limit.rlim_cur;
 }
 
 int check_request(const Adapter& adapter, std::uint64_t address, std::uint64_t length,
@@ -85,6 +74,7 @@ IBNEM_SIM_EXPORT ibv_pd* ibv_alloc_pd(ibv_context* context) {
 }
 
 IBNEM_SIM_EXPORT int ibv_dealloc_pd(ibv_pd* verbs_pd) {
+  if (cannot_destroy(verbs_pd->context)) return errno;
   if (static_cast<Pd*>(verbs_pd)->users != 0) return fail_with(EBUSY);
   const Owned<Pd> pd(static_cast<Pd*>(verbs_pd));
   const Guard guard(fabric->control);
@@ -95,6 +85,7 @@ IBNEM_SIM_EXPORT int ibv_dealloc_pd(ibv_pd* verbs_pd) {
 IBNEM_SIM_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length,
                                           std::uint64_t iova, unsigned int access) {
   OpenDevice& device = device_of(pd->context);
+  const bool relaxed = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
   access &= ~IBV_ACCESS_OPTIONAL_RANGE;
   if (const int error = check_request(*device.adapter, handle_of(address), length, iova, access)) {
     return fail_null(error);
@@ -104,15 +95,16 @@ IBNEM_SIM_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t
   Owned<Mr> mr = charge ? make<Mr>() : nullptr;
   if (mr == nullptr) return nullptr;
   const Pages pages(handle_of(address), length);
-  const std::uint64_t limit = pin_limit(*device.adapter);
-  if (pages.bytes > limit) return fail_null(ENOMEM);
+  if (pages.bytes > pin_limit(device)) return fail_null(ENOMEM);
   if (!can_pin(pages, (access & IBV_ACCESS_LOCAL_WRITE) != 0)) return fail_null(EFAULT);
 
   const Guard guard(fabric->control);
-  std::uint64_t& pinned = pinned_bytes[device.adapter->host];
-  Region* region = pinned + pages.bytes <= limit ? fabric->regions.take() : nullptr;
-  if (region == nullptr) return fail_null(ENOMEM);
-  pinned += pages.bytes;
+  if (!pin(device, pages.bytes)) return fail_null(ENOMEM);
+  Region* region = fabric->regions.take();
+  if (region == nullptr) {
+    unpin(device, pages.bytes);
+    return fail_null(ENOMEM);
+  }
   const std::uint32_t index = fabric->regions.index_of(*region);
   const std::uint32_t key = index << Region::kIndexShift | ++region->tenancy % Region::kRemoteBit;
   region->owner = device.shared;
@@ -125,6 +117,8 @@ IBNEM_SIM_EXPORT ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t
   *mr = {{pd->context, pd, address, length, index, key, key | Region::kRemoteBit}, region};
   ++static_cast<Pd*>(pd)->users;
   fabric->count(kRegistrations);
+  ++device.adapter->usage.regions;
+  if (relaxed) ++device.adapter->usage.relaxed_regions;
   charge.keep();
   return mr.release();
 }
@@ -139,6 +133,7 @@ IBNEM_SIM_EXPORT ibv_mr* ibv_reg_mr(ibv_pd* pd, void* address, std::size_t lengt
 }
 
 IBNEM_SIM_EXPORT int ibv_dereg_mr(ibv_mr* verbs_mr) {
+  if (cannot_destroy(verbs_mr->context)) return errno;
   const Owned<Mr> mr(static_cast<Mr*>(verbs_mr));
   OpenDevice& device = device_of(mr->context);
   Region& region = *mr->shared;
@@ -146,7 +141,7 @@ IBNEM_SIM_EXPORT int ibv_dereg_mr(ibv_mr* verbs_mr) {
   finish_transfers(device);
   --static_cast<Pd*>(mr->pd)->users;
   const Guard guard(fabric->control);
-  pinned_bytes[device.adapter->host] -= Pages(region.address, region.length).bytes;
+  unpin(device, Pages(region.address, region.length).bytes);
   release(region);
   refund(*device.shared, kMrs);
   return 0;

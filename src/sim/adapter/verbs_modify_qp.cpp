@@ -1,4 +1,5 @@
 // ibv_modify_qp: the legal transitions, the attributes that each takes, and their ranges.
+#include "sim/adapter/firmware.h"
 #include "sim/adapter/membership.h"
 #include "sim/adapter/transfer.h"
 
@@ -80,6 +81,7 @@ class Change {
     shared.connection = connection_;
     if (has(IBV_QP_RQ_PSN)) shared.expected_psn = attr_.rq_psn & kPsnMask;
     if (has(IBV_QP_SQ_PSN)) qp.next_psn = attr_.sq_psn & kPsnMask;
+    if (has(IBV_QP_TIMEOUT)) shared.adapter->usage.ack_timeouts.add(attr_.timeout);
     if (has(IBV_QP_ALT_PATH)) {
       shared.alternate_loaded = true;
       shared.migration_refused = false;
@@ -164,6 +166,10 @@ class Change {
   Connection connection_;
 };
 
+bool lacks_reset(const Qp& qp) {
+  return qp.shared->adapter->driver.lacks_reset;
+}
+
 int change_state(Qp& qp, const ibv_qp_attr& attr, int mask) {
   QueuePair& shared = *qp.shared;
   const Guard guard(shared.lock);
@@ -171,29 +177,37 @@ int change_state(Qp& qp, const ibv_qp_attr& attr, int mask) {
   const ibv_qp_state to = (mask & IBV_QP_STATE) != 0 ? attr.qp_state : from;
   if (!is_legal(qp.qp_type, from, to, mask)) return EINVAL;
   if ((mask & IBV_QP_CUR_STATE) != 0 && attr.cur_qp_state != from) return EINVAL;
-  if (to == IBV_QPS_ERR) shared.fail();
+  if (to == IBV_QPS_ERR || (to == IBV_QPS_RESET && from != to && lacks_reset(qp))) shared.fail();
   if (to == IBV_QPS_ERR || to == IBV_QPS_RESET) return 0;
   Change change(shared, attr, mask);
   if (const int error = change.prepare()) return error;
   change.commit(qp);
+  if (from == IBV_QPS_RESET) shared.bond_turn = shared.owner->next_bond_member++;
   shared.state = to;
   ++shared.revision;
   if ((mask & IBV_QP_EN_SQD_ASYNC_NOTIFY) != 0) qp.announce_drain = attr.en_sqd_async_notify != 0;
   return 0;
 }
 
-}  // namespace
-
-IBNEM_SIM_EXPORT int ibv_modify_qp(ibv_qp* verbs_qp, ibv_qp_attr* attr, int mask) {
-  if (has_failed(verbs_qp->context)) return errno;
-  Qp& qp = *static_cast<Qp*>(verbs_qp);
+int modify(Qp& qp, const ibv_qp_attr& attr, int mask) {
   const Guard guard(qp.send_lock);
-  if (const int error = change_state(qp, *attr, mask)) return fail_with(error);
+  if (const int error = change_state(qp, attr, mask)) return error;
   if ((mask & IBV_QP_STATE) == 0) return 0;
-  qp.state = attr->qp_state;
-  if (qp.state == IBV_QPS_RESET) reset(qp);
+  qp.state = attr.qp_state;
+  if (qp.state == IBV_QPS_RESET && !lacks_reset(qp)) reset(qp);
   resume(qp);
   return 0;
+}
+
+}  // namespace
+
+IBNEM_SIM_EXPORT int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
+  if (has_failed(qp->context)) return errno;
+  Adapter& adapter = *device_of(qp->context).adapter;
+  run_command(adapter);
+  const int error = modify(*static_cast<Qp*>(qp), *attr, mask);
+  await_resolution(adapter, error);
+  return error != 0 ? fail_with(error) : 0;
 }
 
 }  // namespace ibnem::sim

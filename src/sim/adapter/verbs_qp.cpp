@@ -1,14 +1,17 @@
 // Creating, querying and destroying queue pairs, and posting receives to them.
 #include <algorithm>
 
+#include "sim/adapter/firmware.h"
 #include "sim/adapter/membership.h"
+#include "sim/adapter/queue_sizes.h"
 #include "sim/adapter/transfer.h"
 
 namespace ibnem::sim {
 namespace {
 
 int check_request(const ibv_pd& pd, const ibv_qp_init_attr& init) {
-  if (init.qp_type != IBV_QPT_RC && init.qp_type != IBV_QPT_UD) return EOPNOTSUPP;
+  const bool has_ud = !device_of(pd.context).adapter->driver.lacks_ud;
+  if (init.qp_type != IBV_QPT_RC && (init.qp_type != IBV_QPT_UD || !has_ud)) return EOPNOTSUPP;
   if (init.send_cq == nullptr || init.recv_cq == nullptr || init.send_cq->context != pd.context ||
       init.recv_cq->context != pd.context ||
       (init.srq != nullptr && init.srq->context != pd.context)) {
@@ -19,14 +22,17 @@ int check_request(const ibv_pd& pd, const ibv_qp_init_attr& init) {
       (init.srq != nullptr && static_cast<Srq*>(init.srq)->shared->broken)) {
     return EINVAL;
   }
-  const Adapter& adapter = *device_of(pd.context).adapter;
+  return 0;
+}
+
+bool capacities_fit(const Adapter& adapter, const ibv_qp_init_attr& init) {
   const auto max_wr = static_cast<std::uint32_t>(adapter.attr.max_qp_wr);
   const auto max_sge = static_cast<std::uint32_t>(adapter.attr.max_sge);
   const ibv_qp_cap& cap = init.cap;
   const bool sends_fit = cap.max_send_wr <= max_wr && cap.max_send_sge <= max_sge &&
                          cap.max_inline_data <= adapter.max_inline_data;
   const bool receives_fit = cap.max_recv_wr <= max_wr && cap.max_recv_sge <= max_sge;
-  return sends_fit && (receives_fit || init.srq != nullptr) ? 0 : EINVAL;
+  return sends_fit && (receives_fit || init.srq != nullptr);
 }
 
 bool datagrams_may_be_held() {
@@ -74,11 +80,62 @@ bool create_shared_part(Qp& qp) {
   return true;
 }
 
+void discard_from(ibv_cq* verbs_cq, QueuePair& qp) {
+  Cq& cq = *static_cast<Cq*>(verbs_cq);
+  // mlx5 takes the CQ's lock for this.
+  const Occupant occupant(cq.context, cq.polling);
+  discard_completions(*cq.shared, qp);
+}
+
 void count_user(Qp& qp, int change) {
   static_cast<Pd*>(qp.pd)->users += change;
   static_cast<Cq*>(qp.send_cq)->users += change;
   static_cast<Cq*>(qp.recv_cq)->users += change;
   if (qp.srq != nullptr) static_cast<Srq*>(qp.srq)->users += change;
+}
+
+ibv_qp* create(ibv_pd* pd, ibv_qp_init_attr* init, std::uint64_t send_ops) {
+  OpenDevice& device = device_of(pd->context);
+  Adapter& adapter = *device.adapter;
+  if (const int error = check_request(*pd, *init)) return fail_null(error);
+  if (!capacities_fit(adapter, *init)) {
+    return adapter.driver.refuses_silently ? nullptr : fail_null(EINVAL);
+  }
+  Charge charge(pd->context, kQps);
+  Owned<Qp> qp = charge ? make<Qp>() : nullptr;
+  if (qp == nullptr) return nullptr;
+  qp->context = pd->context;
+  qp->qp_context = init->qp_context;
+  qp->pd = pd;
+  qp->send_cq = init->send_cq;
+  qp->recv_cq = init->recv_cq;
+  qp->srq = init->srq;
+  qp->qp_type = init->qp_type;
+  qp->signal_all = init->sq_sig_all != 0;
+  qp->due = kNever;
+  qp->cap = init->cap;
+  qp->cap.max_send_sge = std::max(qp->cap.max_send_sge, 1U);
+  if (qp->srq != nullptr) qp->cap.max_recv_wr = qp->cap.max_recv_sge = 0;
+  if (qp->qp_type == IBV_QPT_UD && datagrams_may_be_held()) {
+    qp->held = make<HeldDatagrams>();
+    if (qp->held == nullptr) return nullptr;
+  }
+  qp->send_ops = send_ops;
+  const std::uint64_t send_bytes = send_queue_bytes(qp->qp_type, send_ops, qp->cap);
+  if (!qp->memory.reserve(device, send_bytes + receive_queue_bytes(qp->cap))) return nullptr;
+  run_command(adapter);
+  if (!qp->waiting.allocate(qp->cap) || (send_ops != 0 && !offer_builders(*qp)) ||
+      !create_shared_part(*qp)) {
+    return fail_null(ENOMEM);
+  }
+  ++(qp->qp_type == IBV_QPT_RC ? adapter.usage.rc_pairs : adapter.usage.ud_pairs);
+  if (qp->qp_type == IBV_QPT_RC) adapter.usage.largest_send_queue_bytes.note(send_bytes);
+  init->cap = qp->cap;
+  count_user(*qp, 1);
+  charge.keep();
+  const Guard guard(device.lists);
+  device.qps.add(*qp);
+  return qp.release();
 }
 
 void describe_paths(const QueuePair& qp, int mask, ibv_qp_attr& attr) {
@@ -116,8 +173,8 @@ void describe_connection(const Connection& connection, int mask, ibv_qp_attr& at
 void reset(Qp& qp) {
   QueuePair& shared = *qp.shared;
   const Guard guard(shared.lock);
-  discard_completions(*shared.recv_cq, shared);
-  if (shared.send_cq != shared.recv_cq) discard_completions(*shared.send_cq, shared);
+  discard_from(qp.recv_cq, shared);
+  if (shared.send_cq != shared.recv_cq) discard_from(qp.send_cq, shared);
   ReceiveQueue& receives = *shared.receives;
   if (shared.receiving) ++receives.freed;
   while (!shared.uses_srq && receives.take(shared.receive)) ++receives.freed;
@@ -143,41 +200,19 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* request, ibv_recv_wr** bad) {
 }
 
 IBNEM_SIM_EXPORT ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* init) {
-  if (const int error = check_request(*pd, *init)) return fail_null(error);
-  Charge charge(pd->context, kQps);
-  Owned<Qp> qp = charge ? make<Qp>() : nullptr;
-  if (qp == nullptr) return nullptr;
-  qp->context = pd->context;
-  qp->qp_context = init->qp_context;
-  qp->pd = pd;
-  qp->send_cq = init->send_cq;
-  qp->recv_cq = init->recv_cq;
-  qp->srq = init->srq;
-  qp->qp_type = init->qp_type;
-  qp->signal_all = init->sq_sig_all != 0;
-  qp->due = kNever;
-  qp->cap = init->cap;
-  qp->cap.max_send_sge = std::max(qp->cap.max_send_sge, 1U);
-  if (qp->srq != nullptr) qp->cap.max_recv_wr = qp->cap.max_recv_sge = 0;
-  if (qp->qp_type == IBV_QPT_UD && datagrams_may_be_held()) {
-    qp->held = make<HeldDatagrams>();
-    if (qp->held == nullptr) return nullptr;
-  }
-  if (!qp->waiting.allocate(qp->cap) || !create_shared_part(*qp)) return fail_null(ENOMEM);
-  init->cap = qp->cap;
-  count_user(*qp, 1);
-  charge.keep();
-  OpenDevice& device = device_of(pd->context);
-  const Guard guard(device.lists);
-  device.qps.add(*qp);
-  return qp.release();
+  return create(pd, init, 0);
 }
 
-ibv_qp* create_qp_ex(ibv_context* /*context*/, ibv_qp_init_attr_ex* init) {
+ibv_qp* create_qp_ex(ibv_context* context, ibv_qp_init_attr_ex* init) {
   std::uint32_t mask = init->comp_mask;
   if (init->create_flags == 0) mask &= ~IBV_QP_INIT_ATTR_CREATE_FLAGS;
-  if (mask != IBV_QP_INIT_ATTR_PD) return fail_null(EOPNOTSUPP);
-  return ibv_create_qp(init->pd, reinterpret_cast<ibv_qp_init_attr*>(init));
+  const std::uint64_t send_ops =
+      (mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) != 0 ? init->send_ops_flags : 0;
+  if (!device_of(context).adapter->driver.lacks_send_ops) mask &= ~IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  if (mask != IBV_QP_INIT_ATTR_PD || !offers_send_ops(init->qp_type, send_ops)) {
+    return fail_null(EOPNOTSUPP);
+  }
+  return create(init->pd, reinterpret_cast<ibv_qp_init_attr*>(init), send_ops);
 }
 
 // Gives only what the mask asks for, which is all that a program may count on.
@@ -186,6 +221,7 @@ IBNEM_SIM_EXPORT int ibv_query_qp(ibv_qp* verbs_qp, ibv_qp_attr* attr, int mask,
   if (has_failed(verbs_qp->context)) return errno;
   Qp& qp = *static_cast<Qp*>(verbs_qp);
   QueuePair& shared = *qp.shared;
+  run_command(*shared.adapter);
   if (shared.adapter->query_all_attributes) mask = ~0;
   const Guard as_requester(qp.send_lock);
   const Guard as_responder(shared.lock);
@@ -204,8 +240,10 @@ IBNEM_SIM_EXPORT int ibv_query_qp(ibv_qp* verbs_qp, ibv_qp_attr* attr, int mask,
 }
 
 IBNEM_SIM_EXPORT int ibv_destroy_qp(ibv_qp* verbs_qp) {
+  if (cannot_destroy(verbs_qp->context)) return errno;
   const Owned<Qp> qp(static_cast<Qp*>(verbs_qp));
   OpenDevice& device = device_of(qp->context);
+  run_command(*device.adapter);
   remove_from_agenda(*qp);
   {
     const Guard guard(qp->send_lock);

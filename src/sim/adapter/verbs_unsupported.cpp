@@ -42,10 +42,6 @@ IBNEM_SIM_EXPORT void ibv_unimport_pd(ibv_pd*) {}
 IBNEM_SIM_EXPORT void ibv_unimport_mr(ibv_mr*) {}
 IBNEM_SIM_EXPORT void ibv_unimport_dm(ibv_dm*) {}
 
-IBNEM_SIM_EXPORT ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp*) {
-  return fail_null(EOPNOTSUPP);
-}
-
 IBNEM_SIM_EXPORT int ibv_query_ece(ibv_qp*, ibv_ece*) {
   return fail_with(EOPNOTSUPP);
 }

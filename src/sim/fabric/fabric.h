@@ -15,7 +15,11 @@ struct Context {
   std::array<int, kResourceKinds> in_use;
   // Its adapter has failed. Only a new context can use the adapter once that is back.
   std::atomic<bool> failed;
+  // The kernel has let go of it too, so that even a destroy verb fails.
+  std::atomic<bool> removed;
   std::atomic<bool> has_sent;
+  std::atomic<std::uint32_t> next_bond_member;
+  std::uint64_t queue_bytes;
 };
 
 // A memory region. A key is the region's index, then a bit that is set in remote keys, then a
@@ -69,7 +73,7 @@ struct Fabric {
   std::array<std::atomic<std::uint64_t>, kCounterKinds> counters;
 
   std::array<Fault, kMaxFaults> faults;
-  std::array<std::uint16_t, kLidRange> lid_owners;
+  std::array<std::array<std::uint16_t, kLidRange>, kSubnets> lid_owners;
   std::array<Adapter, std::size_t{kMaxHosts} * kMaxHcas> adapters;
   std::array<Process, kMaxProcesses> processes;
   Table<Context, 1U << 14> contexts;
@@ -89,8 +93,13 @@ struct Fabric {
   void count(Counter counter) {
     if (counting) counters[counter].fetch_add(1, std::memory_order_relaxed);
   }
-  void count_bytes(Port& from, Port& to, std::uint64_t bytes) const {
+  void count_bytes(QueuePair& sender, Port& from, Port& to, std::uint64_t bytes) const {
     if (!counting) return;
+    if (sender.type == IBV_QPT_RC && !sender.has_sent && !sender.has_sent.exchange(true)) {
+      ++from.sending_pairs;
+    }
+    if (from.bond_members > 1)
+      from.member_bytes_sent[sender.bond_turn % from.bond_members] += bytes;
     from.bytes_sent.fetch_add(bytes, std::memory_order_relaxed);
     to.bytes_received.fetch_add(bytes, std::memory_order_relaxed);
   }

@@ -93,13 +93,23 @@ bool break_srq(Fault& fault, QueuePair* culprit) {
   return true;
 }
 
-bool change_adapter(Adapter& adapter, bool harm) {
+// The new numbers lie beyond all the old ones, and within 24 bits.
+void renumber_queue_pairs(Adapter& adapter) {
+  const std::uint32_t next = adapter.first_qp_number + kMaxQueues + adapter.ports[0].id;
+  adapter.first_qp_number = next + kMaxQueues <= 1U << 24 ? next : kFirstQpNumber;
+}
+
+bool change_adapter(FaultKind kind, Adapter& adapter, bool harm) {
   if (adapter.failed.exchange(harm) == harm) return false;
+  adapter.removed = harm && kind == FaultKind::kHcaRemove;
+  if (harm && adapter.driver.renumbers_qps) renumber_queue_pairs(adapter);
   ++fabric->topology_revision;
   if (!harm || !adapter.opened) return true;
-  broadcast(adapter, IBV_EVENT_DEVICE_FATAL, 0);
   for (Context& context : fabric->contexts.touched()) {
-    if (context.owner && context.adapter.get() == &adapter) context.failed = true;
+    if (!context.owner || context.adapter.get() != &adapter) continue;
+    // Before the event, whose reader must find the context in its new state.
+    if (adapter.removed) context.removed = true;
+    if (!context.failed.exchange(true)) context.events->raise({IBV_EVENT_DEVICE_FATAL, 0});
   }
   for (QueuePair& qp : fabric->queue_pairs.touched()) {
     if (!qp.owner || qp.adapter.get() != &adapter) continue;
@@ -138,8 +148,8 @@ bool change_hardware(const Fault& fault, bool harm) {
   bool changed = false;
   for (Adapter& adapter : fabric->all_adapters()) {
     if (!adapter.present || !fault.victim.covers(adapter)) continue;
-    if (fault.plan.kind == FaultKind::kHcaFatal) {
-      changed |= change_adapter(adapter, harm);
+    if (stops_adapter(fault.plan.kind)) {
+      changed |= change_adapter(fault.plan.kind, adapter, harm);
       continue;
     }
     for (Port& port : adapter.fitted_ports()) {
@@ -165,8 +175,7 @@ bool choose_one_port(Fault& fault) {
 
 bool break_hardware(Fault& fault) {
   // A table that has moved moves back at the next strike. What is down simply stays down.
-  const bool outage =
-      fault.plan.kind == FaultKind::kPortDown || fault.plan.kind == FaultKind::kHcaFatal;
+  const bool outage = fault.plan.kind == FaultKind::kPortDown || stops_adapter(fault.plan.kind);
   if (fault.in_force && (outage || fault.plan.duration != kNever)) return false;
   fault.victim = fault.plan.scope;
   if (fault.plan.erratic && !choose_one_port(fault)) return false;

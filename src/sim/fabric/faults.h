@@ -18,6 +18,7 @@ enum class FaultKind : std::uint8_t {
   kPathDown,
   kQpError,
   kHcaFatal,
+  kHcaRemove,
   kGidMove,
   kLidChange,
   kPkeyChange,
@@ -31,6 +32,10 @@ enum class FaultKind : std::uint8_t {
   kRegFail,
   kDelay,
 };
+
+inline bool stops_adapter(FaultKind kind) {
+  return kind == FaultKind::kHcaFatal || kind == FaultKind::kHcaRemove;
+}
 
 inline bool hits_operations(FaultKind kind) {
   return kind >= FaultKind::kAckLoss;

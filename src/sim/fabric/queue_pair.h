@@ -50,6 +50,11 @@ struct QueuePair {
   bool migration_refused;
   bool established;
   Connection connection;
+  // Its place in Adapter::qp_slots, which its number no longer tells after a reset of the adapter.
+  int slot;
+  // For the report: which member of a bond it sends through, and whether it has sent.
+  std::uint32_t bond_turn;
+  std::atomic<bool> has_sent;
 
   // Held by whoever acts on this pair as responder, or changes its state.
   alignas(2 * kCacheLine) Lock lock;

@@ -32,7 +32,10 @@ T* unless_incomplete(T* object, bool complete) {
 bool charge(Context& context, Resource resource) {
   Adapter& adapter = *context.adapter;
   if (adapter.in_use[resource] >= limit_of(adapter, resource)) release_dead_processes();
-  if (adapter.in_use[resource] >= limit_of(adapter, resource)) return false;
+  if (adapter.in_use[resource] >= limit_of(adapter, resource)) {
+    if (resource == kQps) ++adapter.usage.refused_pairs;
+    return false;
+  }
   ++adapter.in_use[resource];
   ++context.in_use[resource];
   return true;
@@ -50,9 +53,12 @@ Context* create_context(Process& process, Adapter& adapter) {
   Context* context = adapter.qp_slots ? fabric->contexts.take() : nullptr;
   if (context == nullptr) return nullptr;
   adapter.opened = true;
+  ++adapter.usage.opens;
   context->adapter = &adapter;
   context->in_use = {};
-  context->failed = false;
+  context->failed = context->removed = false;
+  context->next_bond_member = 0;
+  context->queue_bytes = 0;
   context->has_sent = false;
   context->events = create_event_queue(*context);
   context->owner = &process;
@@ -110,12 +116,15 @@ QueuePair* create_queue_pair(Context& context) {
   if (qp == nullptr) return nullptr;
   const Guard guard(qp->lock);
   qp->index = fabric->queue_pairs.index_of(*qp);
-  qp->number = kFirstQpNumber + slot;
+  qp->slot = slot;
+  qp->number = adapter.first_qp_number + slot;
+  qp->has_sent = false;
   qp->process = context.owner;
   qp->adapter = &adapter;
   qp->owner = &context;
   slots[slot] = qp->index;
   adapter.lowest_free_qp = slot + 1;
+  adapter.usage.peak_pairs.note(adapter.in_use[kQps]);
   return qp;
 }
 
@@ -132,6 +141,7 @@ void release(CompletionQueue& queue) {
 }
 
 void release(ReceiveQueue& queue) {
+  queue.owner->adapter->usage.receives_posted += queue.head;
   fabric->receive_queues.give_back(queue);
   fabric->heap.release(queue.slots, queue.ring_bytes());
 }
@@ -140,9 +150,8 @@ void release(QueuePair& qp) {
   const Guard guard(qp.lock);
   qp.state = IBV_QPS_RESET;
   ++qp.revision;
-  const int slot = qp.number - kFirstQpNumber;
-  qp.adapter->qp_slots.get()[slot] = 0;
-  qp.adapter->lowest_free_qp = std::min(qp.adapter->lowest_free_qp, slot);
+  qp.adapter->qp_slots.get()[qp.slot] = 0;
+  qp.adapter->lowest_free_qp = std::min(qp.adapter->lowest_free_qp, qp.slot);
   fabric->queue_pairs.give_back(qp);
 }
 
@@ -162,6 +171,7 @@ void release(Context& context) {
     context.adapter->in_use[resource] -= context.in_use[resource];
     context.in_use[resource] = 0;
   }
+  context.adapter->usage.queue_bytes -= context.queue_bytes;
   fabric->contexts.give_back(context);
 }
 

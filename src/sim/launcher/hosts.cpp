@@ -1,41 +1,14 @@
-// The adapters of every host: their defaults and their addresses.
+// The adapters of every host: their defaults, and the order in which settings change them.
 #include <endian.h>
 
 #include <algorithm>
 #include <cstdio>
 
+#include "sim/launcher/addresses.h"
 #include "sim/launcher/settings.h"
 
 namespace ibnem::sim {
 namespace {
-
-// A locally administered identifier, since the adapter has no vendor.
-constexpr std::uint64_t kGuidPrefix = 0x0200'0000'0000'0000;
-constexpr std::uint64_t kLinkLocalPrefix = 0xfe80'0000'0000'0000;
-
-Gid make_gid(const Port& port, std::size_t kind) {
-  Gid gid{.type = kind % 2 == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2,
-          .present = kind != kEmpty};
-  const std::uint64_t subnet = port.subnet & 0xff;
-  std::uint64_t prefix = kind <= kV2Link ? kLinkLocalPrefix : 0xfd00'0000'0000'0000 | subnet;
-  std::uint64_t interface = kGuidPrefix | 1U << 16 | port.id;
-  if (kind == kV1Ipv4 || kind == kV2Ipv4) {
-    prefix = 0;
-    interface = 0xffff'0a00'0000 | subnet << 16 | port.id;
-  }
-  gid.value.global = {htobe64(prefix), htobe64(interface)};
-  return gid;
-}
-
-// Linux gives an Ethernet port these GIDs for its link-local address and one IPv4 address.
-void set_default_tables(Port& port) {
-  port.pkeys = {0xffff};
-  port.attr.pkey_tbl_len = port.roce() ? 1 : 2 * kMaxTableEntries;
-  port.attr.gid_tbl_len = 2 * kMaxTableEntries;
-  if (port.roce()) return set_gids(port, {kV1Link, kV2Link, kV1Ipv4, kV2Ipv4});
-  set_gids(port, {kV1Link});
-  port.gids[0].type = IBV_GID_TYPE_IB;
-}
 
 void set_defaults(Port& port, const Options& options) {
   ibv_port_attr& attr = port.attr;
@@ -45,9 +18,10 @@ void set_defaults(Port& port, const Options& options) {
   attr.lmc = options.lmc;
   attr.max_vl_num = 1;
   attr.subnet_timeout = 18;
-  attr.active_width = 2;   // 4X
-  attr.active_speed = 32;  // EDR, which makes 100 Gb/s
-  attr.phys_state = 5;     // link up
+  attr.active_width = 2;  // 4X
+  attr.phys_state = 5;    // link up
+  set_speed(port, 5);     // EDR, which makes 100 Gb/s
+  port.bond_members = 1;
   attr.link_layer = options.roce ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND;
 }
 
@@ -57,6 +31,8 @@ void set_defaults(Adapter& adapter, int ordinal, const Options& options) {
   adapter.present = adapter.index < options.hcas;
   std::snprintf(adapter.name.data(), adapter.name.size(), "sim%d", adapter.index);
   adapter.max_inline_data = 512;
+  adapter.comp_vectors = 1;
+  adapter.first_qp_number = kFirstQpNumber;
   adapter.memlock = Adapter::kUnlimited;
   ibv_device_attr& attr = adapter.attr;
   std::snprintf(attr.fw_ver, sizeof attr.fw_ver, "ibnem-sim");
@@ -85,38 +61,21 @@ void set_defaults(Adapter& adapter, int ordinal, const Options& options) {
   }
 }
 
-// Hosts for which no LIDs are left are dropped from the fabric.
-void assign_lids() {
-  int next = 2;
-  for (Adapter& adapter : fabric->all_adapters()) {
-    for (Port& port : adapter.fitted_ports()) {
-      if (port.roce()) port.attr.lmc = 0;
-      port.attr.port_cap_flags = port.roce() ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_AUTO_MIGR_SUP;
-      port.attr.active_mtu = std::min(port.attr.max_mtu, port.attr.active_mtu);
-      if (port.roce() || !adapter.present) continue;
-      const int count = 1 << port.attr.lmc;
-      const int base = (next + count - 1) / count * count;
-      next = base + count;
-      if (next > kLidRange) {
-        fabric->hosts = adapter.host;
-        return;
-      }
-      port.attr.lid = base;
-      port.attr.sm_lid = 1;
-      std::fill_n(fabric->lid_owners.begin() + base, count, port.id);
-    }
-  }
+// The defaults that depend on the link layer.
+void settle_link_layer(Port& port) {
+  ibv_port_attr& attr = port.attr;
+  if (port.roce()) attr.lmc = 0;
+  attr.sm_lid = port.roce() ? 0 : 1;
+  attr.port_cap_flags = port.roce() ? IBV_PORT_IP_BASED_GIDS : IBV_PORT_AUTO_MIGR_SUP;
+  attr.active_mtu = std::min(attr.max_mtu, attr.active_mtu);
+  port.has_router = port.roce();
+  set_default_tables(port);
 }
 
 }  // namespace
 
-void set_gids(Port& port, const std::vector<std::size_t>& kinds) {
-  port.gids = {};
-  for (std::size_t i = 0; i < kinds.size(); ++i) port.gids[i] = make_gid(port, kinds[i]);
-}
-
 void build_hosts(const Options& options) {
-  const Settings settings(options.settings);
+  const Settings settings(options.preset_settings, options.settings);
   fabric->hosts = kMaxHosts;
   fabric->hcas_per_host = std::max(options.hcas, settings.most_hcas());
   int ordinal = 0;
@@ -124,7 +83,7 @@ void build_hosts(const Options& options) {
   settings.apply(Stage::kAdapter);
   settings.apply(Stage::kPort);
   for (Adapter& adapter : fabric->all_adapters()) {
-    for (Port& port : adapter.fitted_ports()) set_default_tables(port);
+    for (Port& port : adapter.fitted_ports()) settle_link_layer(port);
   }
   settings.apply(Stage::kTables);
   assign_lids();

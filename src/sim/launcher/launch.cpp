@@ -67,8 +67,10 @@ void extend_variable(const char* name, const std::string& addition) {
   setenv(name, value.c_str(), 1);
 }
 
-void set_environment(const std::string& address) {
+void set_environment(const std::string& address, int ranks_per_host) {
   setenv(kFabricVariable, address.c_str(), 1);
+  unsetenv(kRanksPerHostVariable);
+  if (ranks_per_host != 0) setenv(kRanksPerHostVariable, std::to_string(ranks_per_host).c_str(), 1);
   setenv("MPIR_CVAR_NOLOCAL", "1", 0);
   extend_variable("LD_PRELOAD", find_library());
   // AddressSanitizer wants to be loaded first, lest another malloc win. The adapter has none.
@@ -126,7 +128,7 @@ int launch(const Options& options) {
   plan_faults(options);
   const std::string cannot_report = "cannot write the report " + options.report;
   if (fabric->counting && !std::ofstream(options.report)) throw_errno(cannot_report);
-  set_environment(address);
+  set_environment(address, options.ranks_per_host);
   show_memlock_limit();
 
   sigset_t signals;

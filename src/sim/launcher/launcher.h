@@ -11,6 +11,9 @@ struct Options {
   int lmc = 1;
   bool roce = false;
   std::uint64_t seed = 1;
+  // 0 leaves one rank to a host, and the launcher's variables as they are.
+  int ranks_per_host = 0;
+  std::vector<std::string> preset_settings;
   std::vector<std::string> settings;
   std::vector<std::string> faults;
   std::string report;
@@ -20,6 +23,10 @@ struct Options {
 // These two fill in the arena, and throw UsageError.
 void build_hosts(const Options& options);
 void plan_faults(const Options& options);
+
+// The options that make a kind of node. Throws UsageError.
+Options preset_options(std::string_view name);
+std::string list_presets();
 
 std::string setting_names();
 std::string fault_names();

@@ -1,7 +1,11 @@
 #include "sim/launcher/settings.h"
 
+#include <endian.h>
+
 #include <algorithm>
 #include <cstdio>
+
+#include "sim/launcher/addresses.h"
 
 namespace ibnem::sim {
 namespace {
@@ -22,6 +26,14 @@ Change always(Action action) {
   };
 }
 
+template <typename Action>
+Change only_on(int link_layer, Action action) {
+  return [link_layer, action](Port& port) {
+    if (port.attr.link_layer == link_layer) action(port);
+    return port.attr.link_layer == link_layer;
+  };
+}
+
 template <int ibv_device_attr::*kField, int kLowest, int kHighest>
 Change device_limit(std::string_view text) {
   const auto value = static_cast<int>(parse_number(text, kLowest, kHighest));
@@ -37,6 +49,37 @@ Change mtu(std::string_view text) {
 
 bool parse_switch(std::string_view text) {
   return parse_choice(text, {"0", "1"}, "a switch") == 1;
+}
+
+// A switch whose value `kSetBy` sets the field.
+template <bool Driver::*kField, bool kSetBy>
+Change driver_switch(std::string_view text) {
+  const bool set = parse_switch(text) == kSetBy;
+  return always([set](Port& port) { port.adapter->driver.*kField = set; });
+}
+
+template <Time Driver::*kField>
+Change driver_time(std::string_view text) {
+  return always([time = parse_time(text)](Port& port) { port.adapter->driver.*kField = time; });
+}
+
+template <bool Port::*kField>
+Change port_switch(std::string_view text) {
+  return always([on = parse_switch(text)](Port& port) { port.*kField = on; });
+}
+
+Change shuffle(std::string_view text) {
+  return always([on = parse_switch(text)](Port& port) { port.adapter->shuffled = on; });
+}
+
+Change comp_vectors(std::string_view text) {
+  const auto count = static_cast<int>(parse_number(text, 1, 256));
+  return always([count](Port& port) { port.adapter->comp_vectors = count; });
+}
+
+Change first_qpn(std::string_view text) {
+  const auto number = parse_number(text, 2, (1U << 24) - kMaxQueues);
+  return always([number](Port& port) { port.adapter->first_qp_number = number; });
 }
 
 Change hcas(std::string_view text) {
@@ -101,13 +144,39 @@ Change link_layer(std::string_view text) {
 }
 
 Change subnet(std::string_view text) {
-  int value = kIsolated;
+  int value = kNoSubnet;
   try {
     if (text != "none") value = static_cast<int>(parse_number(text, 0, 254));
   } catch (const UsageError& error) {
     throw UsageError(std::string(error.what()) + ", nor \"none\"");
   }
   return always([value](Port& port) { port.subnet = value; });
+}
+
+Change lids(std::string_view text) {
+  const bool reused = parse_choice(text, {"unique", "per-subnet"}, "a way to number LIDs") == 1;
+  return always([reused](Port& port) { port.reuses_lids = reused; });
+}
+
+Change sm_lid(std::string_view text) {
+  const auto lid = parse_number(text, 1, 0xbfff);
+  return only_on(IBV_LINK_LAYER_INFINIBAND, [lid](Port& port) { port.attr.sm_lid = lid; });
+}
+
+Change gid_prefix(std::string_view text) {
+  const __be64 prefix = htobe64(parse_number(text, 1, ~std::uint64_t{0}));
+  return only_on(IBV_LINK_LAYER_INFINIBAND,
+                 [prefix](Port& port) { port.gids[0].value.global.subnet_prefix = prefix; });
+}
+
+Change grh_required(std::string_view text) {
+  const std::uint8_t flags = parse_switch(text) ? IBV_QPF_GRH_REQUIRED : 0;
+  return only_on(IBV_LINK_LAYER_INFINIBAND, [flags](Port& port) { port.attr.flags = flags; });
+}
+
+Change bond(std::string_view text) {
+  const auto count = parse_number(text, 1, kMaxBondMembers);
+  return only_on(IBV_LINK_LAYER_ETHERNET, [count](Port& port) { port.bond_members = count; });
 }
 
 Change lmc(std::string_view text) {
@@ -125,43 +194,48 @@ Change active_width(std::string_view text) {
 }
 
 Change active_speed(std::string_view text) {
-  const Words speeds{"sdr", "ddr", "qdr", "fdr10", "fdr", "edr", "hdr", "ndr"};
-  const auto code = 1U << parse_choice(text, speeds, "a lane speed");
-  return always([code](Port& port) { port.attr.active_speed = code; });
+  const Words speeds{"sdr", "ddr", "qdr", "fdr10", "fdr", "edr", "hdr", "ndr", "xdr"};
+  const std::size_t speed = parse_choice(text, speeds, "a lane speed");
+  return always([speed](Port& port) { set_speed(port, speed); });
 }
 
-Words table_entries(std::string_view text) {
+Words table_entries(std::string_view text, std::size_t most) {
   Words entries = split(text, ',');
-  if (entries.size() > kMaxTableEntries) throw UsageError("a table takes at most 8 entries");
+  if (entries.size() > most) {
+    throw UsageError("this table takes at most " + std::to_string(most) + " entries");
+  }
   return entries;
 }
 
-Change gids(std::string_view text) {
+// KIND or KIND@VLAN.
+GidPlan parse_gid(std::string_view text) {
   const Words names{"empty", "v1-link", "v2-link", "v1-ipv4", "v2-ipv4", "v1-ipv6", "v2-ipv6"};
-  std::vector<std::size_t> kinds;
-  for (const auto entry : table_entries(text)) {
-    kinds.push_back(parse_choice(entry, names, "a kind of GID"));
-  }
-  return [kinds](Port& port) {
-    if (port.roce()) set_gids(port, kinds);
-    return port.roce();
-  };
+  const std::size_t at = text.find('@');
+  GidPlan plan{static_cast<GidKind>(parse_choice(text.substr(0, at), names, "a kind of GID"))};
+  if (at != text.npos) plan.vlan = parse_number(text.substr(at + 1), 1, kMaxVlan);
+  return plan;
+}
+
+Change gids(std::string_view text) {
+  std::vector<GidPlan> plans;
+  for (const auto entry : table_entries(text, kMaxGids)) plans.push_back(parse_gid(entry));
+  return only_on(IBV_LINK_LAYER_ETHERNET, [plans](Port& port) { set_gids(port, plans); });
 }
 
 Change pkeys(std::string_view text) {
   std::array<std::uint16_t, kMaxTableEntries> keys{};
   std::size_t count = 0;
-  for (const auto entry : table_entries(text)) keys[count++] = parse_number(entry, 0, 0xffff);
-  return [keys](Port& port) {
-    if (!port.roce()) port.pkeys = keys;
-    return !port.roce();
-  };
+  for (const auto entry : table_entries(text, keys.size())) {
+    keys[count++] = parse_number(entry, 0, 0xffff);
+  }
+  return only_on(IBV_LINK_LAYER_INFINIBAND, [keys](Port& port) { port.pkeys = keys; });
 }
 
 using Attr = ibv_device_attr;
 constexpr int kMostQueues = kMaxQueues - 1;
 constexpr std::array kKeys{
     Key{"hcas", Stage::kAdapter, hcas},
+    Key{"shuffle", Stage::kAdapter, shuffle},
     Key{"ports", Stage::kAdapter, ports},
     Key{"name", Stage::kAdapter, name},
     Key{"memlock", Stage::kAdapter, memlock},
@@ -182,9 +256,22 @@ constexpr std::array kKeys{
     Key{"max_inline_data", Stage::kAdapter, max_inline_data},
     Key{"auto_path_mig", Stage::kAdapter, auto_path_mig},
     Key{"query_all_attributes", Stage::kAdapter, query_all_attributes},
+    Key{"comp_vectors", Stage::kAdapter, comp_vectors},
+    Key{"first_qpn", Stage::kAdapter, first_qpn},
+    Key{"renumber_qps", Stage::kAdapter, driver_switch<&Driver::renumbers_qps, true>},
+    Key{"ud", Stage::kAdapter, driver_switch<&Driver::lacks_ud, false>},
+    Key{"qp_reset", Stage::kAdapter, driver_switch<&Driver::lacks_reset, false>},
+    Key{"send_ops", Stage::kAdapter, driver_switch<&Driver::lacks_send_ops, false>},
+    Key{"silent_refusals", Stage::kAdapter, driver_switch<&Driver::refuses_silently, true>},
+    Key{"pin_queues", Stage::kAdapter, driver_switch<&Driver::pins_queues, true>},
+    Key{"single_threaded", Stage::kAdapter, driver_switch<&Driver::may_be_single_threaded, true>},
+    Key{"command_time", Stage::kAdapter, driver_time<&Driver::command_time>},
+    Key{"resolve_timeout", Stage::kAdapter, driver_time<&Driver::resolve_timeout>},
     Key{"state", Stage::kPort, state},
     Key{"link_layer", Stage::kPort, link_layer},
     Key{"subnet", Stage::kPort, subnet},
+    Key{"isolated", Stage::kPort, port_switch<&Port::isolated>},
+    Key{"lids", Stage::kPort, lids},
     Key{"lmc", Stage::kPort, lmc},
     Key{"max_mtu", Stage::kPort, mtu<&ibv_port_attr::max_mtu>},
     Key{"active_mtu", Stage::kPort, mtu<&ibv_port_attr::active_mtu>},
@@ -193,6 +280,11 @@ constexpr std::array kKeys{
     Key{"active_speed", Stage::kPort, active_speed},
     Key{"gids", Stage::kTables, gids},
     Key{"pkeys", Stage::kTables, pkeys},
+    Key{"router", Stage::kTables, port_switch<&Port::has_router>},
+    Key{"sm_lid", Stage::kTables, sm_lid},
+    Key{"gid_prefix", Stage::kTables, gid_prefix},
+    Key{"grh_required", Stage::kTables, grh_required},
+    Key{"bond", Stage::kTables, bond},
 };
 
 Words key_names() {
@@ -215,11 +307,19 @@ Scope parse_scope(std::string_view text) {
 
 }  // namespace
 
+void set_speed(Port& port, std::size_t speed) {
+  port.speed = speed;
+  // The old field has no bit for XDR, and Linux puts NDR there.
+  port.attr.active_speed = std::min(1U << speed, 0x80U);
+}
+
 std::string setting_names() {
   return join(key_names());
 }
 
-Settings::Settings(const std::vector<std::string>& texts) {
+Settings::Settings(const std::vector<std::string>& preset, const std::vector<std::string>& texts)
+    : from_preset_(preset.size()) {
+  for (const std::string& text : preset) add(text);
   for (const std::string& text : texts) {
     try {
       add(text);
@@ -245,26 +345,31 @@ void Settings::add(const std::string& text) {
   if (key.stage == Stage::kAdapter && scope.port != kAny) {
     throw UsageError("this is an attribute of a whole adapter. Leave out the port");
   }
+  if ((key.name == "hcas" || key.name == "shuffle") && scope.hca != kAny) {
+    throw UsageError("this is an attribute of a host. Name only the host");
+  }
   if (key.name == "hcas") {
-    if (scope.hca != kAny) throw UsageError("this is an attribute of a host. Name only the host");
     most_hcas_ = std::max(most_hcas_, static_cast<int>(parse_number(value, 0, kMaxHcas)));
   }
   settings_.push_back({text, scope, key.stage, key.parse(value)});
 }
 
 void Settings::apply(Stage stage) const {
-  for (const Setting& setting : settings_) {
+  for (std::size_t index = 0; index < settings_.size(); ++index) {
+    const Setting& setting = settings_[index];
     if (setting.stage != stage) continue;
     bool applied = false;
     for (Adapter& adapter : fabric->all_adapters()) {
+      if (!setting.scope.covers(adapter)) continue;
       for (Port& port : adapter.fitted_ports()) {
         if (setting.scope.covers(adapter, port.number)) applied |= setting.change(port);
       }
     }
-    if (applied) continue;
+    if (applied || index < from_preset_) continue;
     throw UsageError("--set " + setting.text +
                      ": no port fits. Adapters count from 0 and ports from 1, within --hcas and "
-                     "--ports; gids needs a RoCE port and pkeys an InfiniBand one");
+                     "--ports; gids needs a RoCE port, as does bond, and pkeys, sm_lid, gid_prefix "
+                     "and grh_required an InfiniBand one");
   }
 }
 

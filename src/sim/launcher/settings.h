@@ -8,11 +8,10 @@
 
 namespace ibnem::sim {
 
-// The link layer and subnet must be settled before the tables that depend on them.
+// The link layer and subnet must be settled before the tables and routers that depend on them.
 enum class Stage { kAdapter, kPort, kTables };
 
-enum GidKind { kEmpty, kV1Link, kV2Link, kV1Ipv4, kV2Ipv4, kV1Ipv6, kV2Ipv6 };
-void set_gids(Port& port, const std::vector<std::size_t>& kinds);
+void set_speed(Port& port, std::size_t speed);
 
 class Settings {
  public:
@@ -20,7 +19,8 @@ class Settings {
   using Change = std::function<bool(Port&)>;
 
   // Each text is [HOST[.HCA[.PORT]]:]KEY=VALUE. Both of these throw UsageError.
-  explicit Settings(const std::vector<std::string>& texts);
+  // One of the preset's may fit no port, since other options can take adapters away.
+  Settings(const std::vector<std::string>& preset, const std::vector<std::string>& texts);
   void apply(Stage stage) const;
 
   [[nodiscard]] int most_hcas() const { return most_hcas_; }
@@ -36,6 +36,7 @@ class Settings {
   void add(const std::string& text);
 
   std::vector<Setting> settings_;
+  std::size_t from_preset_ = 0;
   int most_hcas_ = 0;
 };
 
