@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -15,6 +16,19 @@
 #include <mutex>
 
 #include "support/text.h"
+
+// A cluster's headers are often older than its kernel, or than the nodes that the build will run
+// on. These are the kernel's own values, from Linux 5.11 and 5.7. An older kernel refuses them.
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef UFFDIO_WRITEPROTECT
+struct uffdio_writeprotect {
+  uffdio_range range;
+  __u64 mode;
+};
+#define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 0x06, uffdio_writeprotect)
+#endif
 
 namespace ibnem::memory {
 namespace {
@@ -27,16 +41,43 @@ void close_in_child() {
   if (const int fd = descriptor_to_close_in_child.exchange(-1); fd >= 0) close(fd);
 }
 
-Result<UniqueFd> open_userfaultfd() {
+Result<UniqueFd> open_userfaultfd(std::uint64_t features) {
   constexpr int kFlags = O_CLOEXEC | O_NONBLOCK;
   UniqueFd fd(static_cast<int>(syscall(SYS_userfaultfd, kFlags | UFFD_USER_MODE_ONLY)));
   if (!fd && errno == EINVAL) fd = UniqueFd(static_cast<int>(syscall(SYS_userfaultfd, kFlags)));
-  uffdio_api api{UFFD_API,
-                 UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
+  uffdio_api api{UFFD_API, features};
   if (!fd || ioctl(fd.get(), UFFDIO_API, &api) != 0) {
     return Error{concat("userfaultfd is not available: ", describe_errno(errno))};
   }
   return fd;
+}
+
+// Write-protect mode with nothing protected: we get the events, and never a page fault. The other
+// modes would make the kernel's own first touch of a page fail, as in read(2) or ibv_reg_mr.
+bool register_range(const UniqueFd& userfaultfd, Range range) {
+  uffdio_register request{{range.start, range.size()}, UFFDIO_REGISTER_MODE_WP};
+  return ioctl(userfaultfd.get(), UFFDIO_REGISTER, &request) == 0;
+}
+
+// Without write-protect mode a monitor could watch nothing. Only a trial tells: some kernels
+// advertise the mode on architectures that lack it.
+Result<UniqueFd> open_for_release_events() {
+  // This descriptor asks for no events, or munmap would wait for somebody to read one.
+  auto trial = open_userfaultfd(0);
+  if (!trial) return trial.error();
+  void* page = mmap(nullptr, page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const auto start = reinterpret_cast<std::uintptr_t>(page);
+  const bool watched = page != MAP_FAILED && register_range(*trial, {start, start + page_size()});
+  const int cause = errno;
+  if (page != MAP_FAILED) munmap(page, page_size());
+  if (watched) {
+    return open_userfaultfd(UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
+                            UFFD_FEATURE_EVENT_REMAP);
+  }
+  if (cause != EINVAL) return Error{concat("userfaultfd cannot watch: ", describe_errno(cause))};
+  return Error{
+      "this kernel's userfaultfd has no write-protect mode, which came with Linux 5.7 on x86-64 "
+      "and 6.10 on arm64"};
 }
 
 // The run of private anonymous mappings that covers `range`.
@@ -69,7 +110,7 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
   if (auto monitor = instance.lock()) return monitor;
   if (fork_handler_status != 0) return Error{"cannot install a fork handler"};
 
-  auto events = open_userfaultfd();
+  auto events = open_for_release_events();
   if (!events) return events.error();
   auto stop = Doorbell::create();
   if (!stop) return stop.error();
@@ -111,10 +152,7 @@ void UnmapMonitor::run() {
 
 std::optional<Range> UnmapMonitor::watch(Range range) const {
   const auto mappings = anonymous_mappings(range);
-  if (!mappings) return {};
-  // Write-protect mode with nothing protected: we get the events, and never a page fault.
-  uffdio_register request{{mappings->start, mappings->size()}, UFFDIO_REGISTER_MODE_WP};
-  if (ioctl(events_.get(), UFFDIO_REGISTER, &request) != 0) return {};
+  if (!mappings || !register_range(events_, *mappings)) return {};
   return mappings;
 }
 

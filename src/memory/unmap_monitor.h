@@ -29,7 +29,8 @@ struct Range {
 // hold malloc's lock meanwhile. So the monitor's thread only copies events into a ring.
 class UnmapMonitor {
  public:
-  // A mapping can have only one watcher, so a process shares one monitor.
+  // A mapping can have only one watcher, so a process shares one monitor. Fails where the
+  // kernel would let it watch nothing.
   static Result<std::shared_ptr<UnmapMonitor>> shared();
   UnmapMonitor(UniqueFd events, Doorbell stop)
       : events_(std::move(events)), stop_(std::move(stop)) {}
