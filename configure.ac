@@ -20,7 +20,7 @@ CXXFLAGS="-std=c++20 $CXXFLAGS"
 AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <bit>
 #include <span>]], [[return std::span<int>().size() + std::bit_ceil(1U);]])],
     [AC_MSG_RESULT([yes])],
-    [AC_MSG_ERROR([ibnem needs a C++20 compiler, such as GCC 12. Name one with CXX=.])])
+    [AC_MSG_ERROR([ibnem needs a C++20 compiler, such as GCC 11 or later. Name one with CXX=.])])
 AC_CHECK_HEADER([CLI/Version.hpp], [],
     [AC_MSG_ERROR([CLI11 is missing. Install libcli11-dev or cli11-devel.])])
 CXXFLAGS=$saved_CXXFLAGS
@@ -31,6 +31,16 @@ PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
     [AC_MSG_ERROR([hwloc 2 is missing. Install libhwloc-dev or hwloc-devel.])])
 PKG_CHECK_MODULES([JSON], [nlohmann_json], [],
     [AC_MSG_ERROR([nlohmann-json is missing. Install nlohmann-json3-dev or json-devel.])])
+
+# In Spack and conda, hwloc's libxml2 brings GNU libiconv, whose iconv.h then hides glibc's.
+AC_MSG_CHECKING([whether iconv needs -liconv])
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $HWLOC_CFLAGS"
+AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <iconv.h>]], [[return !iconv_open("", "");]])],
+    [AC_MSG_RESULT([no])],
+    [AC_MSG_RESULT([yes])
+     HWLOC_LIBS="$HWLOC_LIBS -liconv"])
+CPPFLAGS=$saved_CPPFLAGS
 
 AC_ARG_ENABLE([tests],
     [AS_HELP_STRING([--enable-tests],

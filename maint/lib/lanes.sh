@@ -11,6 +11,7 @@ readonly COMPUTING_LANES=(
     "model:the protocol's model, in Spin"
     "unit:unit and property tests, under ASan and UBSan"
     "fuzz:the decoders of packets, datagrams and cards, under libFuzzer"
+    "portability:builds with other compilers and headers, and for arm64; only with --full, or when named"
 )
 readonly TIDY_LANE="tidy:clang-tidy on all C and C++"
 readonly GRAFT_LANE="graft:ibnem-graft and MPICH's configure, on MPICH's source"
@@ -50,16 +51,18 @@ is_chosen() {
     return 1
 }
 
-runs_applications() { is_chosen apps && [[ ${FULL[*]} || $chosen ]]; }
+# runs_long_lane LANE: for one that runs only with --full, or when it is named.
+runs_long_lane() { is_chosen "$1" && [[ ${FULL[*]} || $chosen ]]; }
+
+is_debian_on_x86() { [[ $(uname -m) == x86_64 ]] && have apt-get; }
 
 # A lane installs nothing itself, so all that it needs must be listed here.
 packages_of_chosen_lanes() {
     local packages=("${BUILD_PACKAGES[@]}" "${LINT_PACKAGES[@]}" "${TEST_PACKAGES[@]}")
     if is_chosen sim && ((${#FULL[@]})); then packages+=("${RIVAL_PACKAGES[@]}"); fi
-    if runs_applications; then packages+=("${APPLICATION_PACKAGES[@]}"); fi
-    if is_chosen softroce && [[ $(uname -m) == x86_64 ]]; then
-        packages+=("${SOFTROCE_PACKAGES[@]}")
-    fi
+    if runs_long_lane apps; then packages+=("${APPLICATION_PACKAGES[@]}"); fi
+    if is_chosen softroce && is_debian_on_x86; then packages+=("${SOFTROCE_PACKAGES[@]}"); fi
+    if runs_long_lane portability && is_debian_on_x86; then packages+=("${ARM64_PACKAGES[@]}"); fi
     printf '%s\n' "${packages[@]}"
 }
 
@@ -109,7 +112,7 @@ build_for_adapter_lanes() {
 build_for_mpi_lanes() {
     build_install
     if is_chosen suite; then test/suite/run "$PREFIX_DIR" --list fast --build-only; fi
-    if is_chosen softroce && has_softroce; then maint/softroce --fetch-only; fi
+    if is_chosen softroce && is_debian_on_x86; then maint/softroce --fetch-only; fi
 }
 
 lane_format() { run_suite maint/lint format; }
@@ -133,6 +136,15 @@ lane_unit() {
 }
 
 lane_fuzz() { run_suite test/fuzz/run "${FULL[@]}"; }
+
+lane_portability() {
+    runs_long_lane portability || return 0
+    if is_debian_on_x86; then
+        run_suite test/portability/run
+    else
+        skip_suite "other compilers, and arm64: their toolchains need Debian on x86-64"
+    fi
+}
 
 lane_sim() {
     build_plain
@@ -217,7 +229,7 @@ lane_scale() {
 }
 
 lane_apps() {
-    runs_applications || return 0
+    runs_long_lane apps || return 0
     build_install
     run_suite test/apps/run "$PREFIX_DIR"
 }
@@ -232,8 +244,6 @@ lane_instructions() {
     run_suite test/instructions/run
 }
 
-has_softroce() { [[ $(uname -m) == x86_64 ]] && have apt-get; }
-
 on_softroce() {
     run_suite maint/softroce --topology pair --timeout "$SUITE_TIME_LIMIT" --env IBNEM_TEST \
         --kernel "$1" -- "${@:2}"
@@ -241,7 +251,7 @@ on_softroce() {
 
 lane_softroce() {
     local kernel kernels=(6.1)
-    if ! has_softroce; then
+    if ! is_debian_on_x86; then
         skip_suite "Soft-RoCE: maint/softroce needs Debian on x86-64"
         return
     fi

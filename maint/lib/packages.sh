@@ -10,6 +10,7 @@
     TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev spin ccache ibverbs-utils perftest
         procps iproute2 libjemalloc2 valgrind clang libclang-rt-dev)
     SOFTROCE_PACKAGES=(qemu-system-x86 cpio kmod iproute2 xz-utils ibverbs-providers)
+    ARM64_PACKAGES=(g++-aarch64-linux-gnu qemu-user)
     RIVAL_PACKAGES=(mpich openmpi-bin libopenmpi-dev)
     APPLICATION_PACKAGES=(mpich netpipe-mpich2 libblas-dev libhdf5-mpich-dev scalapack-mpi-test
         scalapack-test-common nwchem-mpich nwchem-data)

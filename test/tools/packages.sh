@@ -46,6 +46,7 @@ long_lanes_get_their_packages() {
     lanes_need nwchem-mpich --full
     lanes_need nwchem-mpich '' apps
     lanes_need openmpi-bin --full sim
+    refute lanes_need qemu-user ''
     refute lanes_need nwchem-mpich ''
     refute lanes_need nwchem-mpich --full sim
     refute lanes_need openmpi-bin '' sim
