@@ -6,30 +6,30 @@ libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidde
 	-fvisibility-inlines-hidden
 libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
 libibnem_core_la_SOURCES = \
-	src/connection/carrier.h \
+	src/connection/data_path.h \
 	src/connection/connection.cpp \
 	src/connection/connection.h \
-	src/connection/contact_port.cpp \
-	src/connection/contact_port.h \
+	src/connection/cm_qp.cpp \
+	src/connection/cm_qp.h \
 	src/connection/liveness.cpp \
 	src/connection/migration.cpp \
-	src/connection/party.cpp \
-	src/connection/party.h \
+	src/connection/peer_context.cpp \
+	src/connection/peer_context.h \
 	src/connection/paths.cpp \
 	src/connection/paths.h \
 	src/connection/peer.cpp \
 	src/connection/peer.h \
 	src/connection/rails.cpp \
 	src/connection/remote.h \
-	src/connection/site.cpp \
-	src/connection/site.h \
+	src/connection/connection_manager.cpp \
+	src/connection/connection_manager.h \
 	src/connection/state.h \
 	src/flow/backoff.h \
 	src/flow/burst.h \
 	src/flow/credit_window.h \
 	src/flow/fill_level.h \
 	src/flow/idleness.h \
-	src/flow/send_slots.h \
+	src/flow/send_queue_entries.h \
 	src/memory/registration.cpp \
 	src/memory/registration.h \
 	src/memory/registration_cache.cpp \
@@ -59,7 +59,7 @@ libibnem_core_la_SOURCES = \
 	src/support/settings.h \
 	src/support/site_file.cpp \
 	src/support/site_file.h \
-	src/support/slot_table.h \
+	src/support/id_table.h \
 	src/support/system.cpp \
 	src/support/system.h \
 	src/support/text.cpp \
@@ -126,4 +126,5 @@ libibnem_la_SOURCES =
 # A C++ source that is never built, so that the C++ compiler links.
 nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
 libibnem_la_LIBADD = libibnem-core.la
-libibnem_la_LDFLAGS = -version-info 0:0:0 -pthread $(SANITIZER_FLAGS)
+# Raise the first number whenever include/ibnem changes, so that an older libmpi refuses to load.
+libibnem_la_LDFLAGS = -version-info 1:0:0 -pthread $(SANITIZER_FLAGS)

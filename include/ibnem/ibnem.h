@@ -24,7 +24,7 @@ typedef struct ibnem_endpoint ibnem_endpoint;
 /* An ordered, reliable flow of bytes to and from one peer. */
 typedef struct ibnem_stream ibnem_stream;
 /* A buffer that a peer may read. */
-typedef struct ibnem_offer ibnem_offer;
+typedef struct ibnem_registration ibnem_registration;
 
 typedef enum ibnem_status {
   IBNEM_OK,
@@ -34,7 +34,7 @@ typedef enum ibnem_status {
   IBNEM_FAILED
 } ibnem_status;
 
-/* A send or a pull. The caller owns it, and keeps it and what it points to until it completes.
+/* A send or a get. The caller owns it, and keeps it and what it points to until it completes.
  * A send is the header, then the iov, then packed_bytes from the pack upcall. */
 typedef struct ibnem_op {
   const void* header;
@@ -45,16 +45,16 @@ typedef struct ibnem_op {
 
   /* libibnem's own */
   struct ibnem_op* next;
-  void* pull;
+  void* get;
   size_t offset;
   int part;
   ibnem_status status;
 } ibnem_op;
 
 /* The caller's header of a small message. */
-typedef struct ibnem_record {
+typedef struct ibnem_eager_header {
   uint64_t words[2];
-} ibnem_record;
+} ibnem_eager_header;
 
 typedef struct ibnem_amount {
   uint64_t messages;
@@ -62,19 +62,19 @@ typedef struct ibnem_amount {
 } ibnem_amount;
 
 /* How a peer reads an offer. It travels as plain bytes. */
-typedef struct ibnem_keys {
+typedef struct ibnem_remote_buffer {
   uint64_t address;
   uint64_t bytes;
   uint32_t adapters; /* bit mask of the valid rkeys */
   uint32_t rkey[IBNEM_MAX_ADAPTERS];
   uint32_t unused;
-} ibnem_keys;
+} ibnem_remote_buffer;
 
 /* Who opened a stream. */
 typedef struct ibnem_caller {
   uint64_t group; /* ibnem_group_hash of its group's name */
   int rank;
-  int dialed; /* it came from ibnem_dial, with this tag */
+  int by_connect; /* it came from ibnem_connect, with this tag */
   int tag;
 } ibnem_caller;
 
@@ -126,8 +126,8 @@ IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t
 IBNEM_API ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, int rank,
                                    void* context, char message[IBNEM_MESSAGE_SIZE]);
 /* A further stream, connected at once, for MPI's connect and accept. */
-IBNEM_API ibnem_stream* ibnem_dial(ibnem_endpoint* endpoint, const char* card, int tag,
-                                   void* context, char message[IBNEM_MESSAGE_SIZE]);
+IBNEM_API ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card, int tag,
+                                      void* context, char message[IBNEM_MESSAGE_SIZE]);
 /* Stops or resumes the watch on a peer that has never been connected. */
 IBNEM_API void ibnem_watch(ibnem_stream* stream, int on);
 /* Whether anything was ever sent on the stream or delivered from it. */
@@ -151,24 +151,24 @@ IBNEM_API int ibnem_try_send(ibnem_stream* stream, const void* header, size_t he
 typedef enum ibnem_sent {
   IBNEM_NOT_SENT,
   IBNEM_SENT,
-  IBNEM_AWAITS_COMPANY /* sent, in a packet that leaves when full, at the next poll or on a timer */
+  IBNEM_COALESCED /* sent, in a packet that leaves when full, at the next poll or on a timer */
 } ibnem_sent;
 /* The same, but in a burst the message may share a packet with others. */
-IBNEM_API ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
-                                       size_t bytes);
+IBNEM_API ibnem_sent ibnem_send_eager(ibnem_stream* stream, ibnem_eager_header header,
+                                      const void* data, size_t bytes);
 /* The same with one word for a header, in a packet of its own. It also declines in a burst. */
-IBNEM_API int ibnem_send_lone(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes);
+IBNEM_API int ibnem_send_short(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes);
 /* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
 IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 
 /* Null if the buffer cannot be registered. */
-IBNEM_API ibnem_offer* ibnem_offer_buffer(ibnem_endpoint* endpoint, const void* buffer,
-                                          size_t bytes, ibnem_keys* keys);
-IBNEM_API void ibnem_withdraw(ibnem_offer* offer);
+IBNEM_API ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer,
+                                             size_t bytes, ibnem_remote_buffer* remote);
+IBNEM_API void ibnem_deregister(ibnem_registration* registration);
 /* Reads the start of the peer's offer. Returns IBNEM_PENDING, IBNEM_USE_COPY or IBNEM_FAILED;
- * a pending pull may complete with either of the last two. */
-IBNEM_API ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
-                                  const ibnem_keys* keys, void* buffer, size_t bytes);
+ * a pending get may complete with either of the last two. */
+IBNEM_API ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                                 const ibnem_remote_buffer* remote, void* buffer, size_t bytes);
 
 typedef enum ibnem_activity {
   IBNEM_BUSY,            /* the caller has had other work since its last poll */

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "connection/party.h"
+#include "connection/peer_context.h"
 #include "connection/state.h"
 #include "support/note.h"
 
@@ -14,13 +14,13 @@ namespace ibnem::connection {
 // (connection.cpp), and each kept armed with an alternate path (migration.cpp).
 class Connection {
  public:
-  Connection(Party& party, std::uint8_t lane) : party_(party), lane_(lane) {}
+  Connection(PeerContext& context, std::uint8_t lane) : context_(context), lane_(lane) {}
 
-  // Retires any pair, and proposes a new one under a new epoch.
+  // Retires any QP, and proposes a new one under a new epoch.
   void open(wire::Path path, TimePoint now);
-  // Retires any pair.
+  // Retires any QP.
   void drop(State next);
-  // Drops the pair, and says so over `via` so that the peer need not find out the slow way.
+  // Drops the QP, and says so over `via` so that the peer need not find out the slow way.
   void release(wire::Path via);
   // Called once the peer is known to be ready.
   void establish(TimePoint now);
@@ -37,7 +37,7 @@ class Connection {
   [[nodiscard]] wire::Path path() const { return path_; }
   [[nodiscard]] std::uint8_t lane() const { return lane_; }
   [[nodiscard]] std::uint32_t epoch() const { return epochs_.current(); }
-  [[nodiscard]] bool has_pair() const { return pair_ != nullptr; }
+  [[nodiscard]] bool has_qp() const { return qp_ != nullptr; }
   // Whether it has come up since the last call.
   bool take_arrival() { return std::exchange(arrived_, false); }
   [[nodiscard]] const Note& obstacle() const { return obstacle_; }
@@ -59,9 +59,9 @@ class Connection {
   };
 
   void enter(State next);
-  void retire_pair();
-  bool create_pair(Carrier::Purpose purpose);
-  bool connect_pair(const wire::Datagram& peer);
+  void retire_qp();
+  bool create_qp(DataPath::Purpose purpose);
+  bool connect_qp(const wire::Datagram& peer);
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
   void send_handshake(wire::Type type, TimePoint now);
   void send_request(TimePoint now);
@@ -72,16 +72,16 @@ class Connection {
   [[nodiscard]] ibv_ah_attr vector(wire::Path path) const;
 
   [[nodiscard]] std::uint32_t revisions() const;
-  TimePoint tend_alternate(TimePoint now);
+  TimePoint on_alternate_timer(TimePoint now);
   void on_alternate(const wire::Datagram& datagram, TimePoint now);
   bool load_alternate(wire::Path path);
   void read_migration_state(TimePoint now);
-  TimePoint tend_return(TimePoint now);
+  TimePoint on_return_timer(TimePoint now);
   [[nodiscard]] std::optional<wire::Path> home() const;
   void return_home(wire::Path path, TimePoint now);
 
-  Party& party_;
-  std::shared_ptr<verbs::QueuePair> pair_;
+  PeerContext& context_;
+  std::shared_ptr<verbs::QueuePair> qp_;
   flow::Backoff backoff_;
   Migration migration_;
   Note obstacle_;  // why the last attempt to connect failed here

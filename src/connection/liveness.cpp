@@ -10,34 +10,34 @@ constexpr unsigned kPingsAtOnce = 4;
 }  // namespace
 
 Duration Peer::probe_interval() const {
-  return std::min<Duration>(125ms * party_.site.settings.recovery_timeout, 5s);
+  return std::min<Duration>(125ms * context_.cm.settings.recovery_timeout, 5s);
 }
 
 void Peer::ping_everywhere() {
-  const std::vector<wire::Path> paths = party_.paths().candidates();
+  const std::vector<wire::Path> paths = context_.paths().candidates();
   for (std::size_t i = 0; i < std::min<std::size_t>(kPingsAtOnce, paths.size()); ++i) {
-    party_.send(party_.datagram(wire::Type::kPing, paths[pings_++ % paths.size()]));
+    context_.send(context_.datagram(wire::Type::kPing, paths[pings_++ % paths.size()]));
   }
 }
 
-TimePoint Peer::tend_liveness(const News& news, TimePoint now) {
-  const Duration timeout = std::chrono::seconds(party_.site.settings.recovery_timeout);
+TimePoint Peer::on_liveness_timer(const Events& events, TimePoint now) {
+  const Duration timeout = std::chrono::seconds(context_.cm.settings.recovery_timeout);
   const Duration interval = probe_interval();
 
-  if (!party_.was_up && !has_work_ && !news.watched && main_.state() == State::kDown) {
+  if (!context_.was_up && !has_work_ && !events.watched && main_.state() == State::kDown) {
     troubled_since_ = kNever;
     last_heard_ = now;
   }
   // Every datagram lists our ports, so a ping tells the peer that they changed.
-  const std::uint32_t revision = party_.site.identity().revision;
-  if (std::exchange(announced_revision_, revision) != revision && party_.was_up) {
+  const std::uint32_t revision = context_.cm.identity().revision;
+  if (std::exchange(announced_revision_, revision) != revision && context_.was_up) {
     pings_ = 0;
     ping_everywhere();
   }
   if (now >= std::max(last_heard_, last_probe_) + interval) {
     last_probe_ = now;
     if (main_.state() == State::kUp) {
-      party_.carrier.probe(0);
+      context_.data_path.probe(0);
     } else if (main_.state() == State::kDown) {
       note_trouble(now);
       ping_everywhere();
@@ -48,7 +48,7 @@ TimePoint Peer::tend_liveness(const News& news, TimePoint now) {
   if (now < troubled_since_ + timeout) return std::min(next_probe, troubled_since_ + timeout);
 
   const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
-  give_up(concat("no path to it has worked for ", party_.site.settings.recovery_timeout, " s (",
+  give_up(concat("no path to it has worked for ", context_.cm.settings.recovery_timeout, " s (",
                  cause.empty() ? "it does not answer" : cause.c_str(),
                  "). Check that it runs and that the fabric joins both nodes; to wait longer, "
                  "raise ",
@@ -58,17 +58,17 @@ TimePoint Peer::tend_liveness(const News& news, TimePoint now) {
 
 void Peer::give_up(const std::string& cause) {
   std::string tried;
-  for (unsigned rail = 0; rail < party_.paths().rail_count(); ++rail) {
-    tried += concat(rail == 0 ? "" : ", ", party_.describe(party_.paths().rail(rail)));
+  for (unsigned rail = 0; rail < context_.paths().rail_count(); ++rail) {
+    tried += concat(rail == 0 ? "" : ", ", context_.describe(context_.paths().rail(rail)));
   }
-  const std::string message = concat("gave up on ", party_.describe(), " (", tried, "): ", cause);
+  const std::string message = concat("gave up on ", context_.describe(), " (", tried, "): ", cause);
   // A stale request can leave a stream that nobody here ever wanted.
-  const bool mattered = party_.was_up || has_work_ || main_.epoch() == 0;
+  const bool mattered = context_.was_up || has_work_ || main_.epoch() == 0;
   if (mattered && !closing_) {
-    ++party_.site.counters.peers_lost;
-    party_.site.log.say(concat(message, "."));
+    ++context_.cm.counters.peers_lost;
+    context_.cm.log.say(concat(message, "."));
   }
-  end(concat(party_.site.log.who(), " ", message));
+  end(concat(context_.cm.log.who(), " ", message));
 }
 
 }  // namespace ibnem::connection

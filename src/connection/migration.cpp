@@ -16,14 +16,14 @@ constexpr std::uint8_t kMostReturns = 5;
 }  // namespace
 
 std::uint32_t Connection::revisions() const {
-  return party_.site.identity().revision + party_.remote.revision();
+  return context_.cm.identity().revision + context_.remote.revision();
 }
 
-TimePoint Connection::tend_alternate(TimePoint now) {
+TimePoint Connection::on_alternate_timer(TimePoint now) {
   using enum Migration::Phase;
   Migration& m = migration_;
   const bool arming = m.phase == kLoaded && m.backoff.attempts() < kChecksBeforeReproposing;
-  if (!party_.leader() && !arming) return kNever;
+  if (!context_.leader() && !arming) return kNever;
   // A stale alternate stays armed without complaint, so any change of a port has it chosen anew.
   // Nothing else does: while it changes, the two ends disagree.
   if (m.phase == kArmed && m.revisions == revisions()) return kNever;
@@ -32,18 +32,18 @@ TimePoint Connection::tend_alternate(TimePoint now) {
   if (arming) {
     read_migration_state(now);
     if (m.phase != kLoaded) return now;
-    party_.carrier.probe(lane_);  // arming needs a packet to pass
+    context_.data_path.probe(lane_);  // arming needs a packet to pass
   } else {
-    const std::vector<wire::Path> choices = party_.paths().alternates(path_, mtu_);
+    const std::vector<wire::Path> choices = context_.paths().alternates(path_, mtu_);
     if (choices.empty()) return kNever;
     const wire::Path proposed = choices[m.backoff.attempts() % choices.size()];
     m.awaits_answer = true;
     wire::Datagram proposal = datagram(Type::kProposeAlternate, proposed);
     proposal.current = path_;
     proposal.serial = ++m.serial;
-    party_.send(proposal);
+    context_.send(proposal);
   }
-  m.backoff.schedule(now, party_.site.random);
+  m.backoff.schedule(now, context_.cm.random);
   return m.backoff.due();
 }
 
@@ -63,21 +63,21 @@ void Connection::on_alternate(const wire::Datagram& datagram, TimePoint now) {
     wire::Datagram answer = this->datagram(Type::kAcceptAlternate, path);
     answer.current = path_;
     answer.serial = datagram.serial;
-    party_.send(answer);
-    m.backoff.schedule(now, party_.site.random);
+    context_.send(answer);
+    m.backoff.schedule(now, context_.cm.random);
   } else {
-    party_.carrier.probe(lane_);
+    context_.data_path.probe(lane_);
   }
 }
 
 bool Connection::load_alternate(wire::Path path) {
-  const std::vector<verbs::Port>& ports = party_.site.ports();
-  if (!party_.paths().usable(path) || !ports[path.local].address.migrates ||
+  const std::vector<verbs::Port>& ports = context_.cm.ports();
+  if (!context_.paths().usable(path) || !ports[path.local].address.migrates ||
       ports[path.local].address.adapter != ports[path_.local].address.adapter) {
     return false;
   }
   // A failure leaves reconnecting as the way out, and the leader proposes again.
-  if (pair_->load_alternate(ports[path.local], vector(path), party_.site.settings.ack_timeout)) {
+  if (qp_->load_alternate(ports[path.local], vector(path), context_.cm.settings.ack_timeout)) {
     return false;
   }
   migration_.alternate = path;
@@ -92,12 +92,12 @@ void Connection::read_migration_state(TimePoint now) {
   using enum Migration::Phase;
   Migration& m = migration_;
   if (m.phase == kUnarmed) return;
-  auto actual = pair_->query_migration();
+  auto actual = qp_->query_migration();
   if (!actual) {
-    pair_->events.failure = "the queue pair cannot be queried";
+    qp_->events.failure = "the queue pair cannot be queried";
     return;
   }
-  Site& site = party_.site;
+  ConnectionManager& cm = context_.cm;
   const ibv_ah_attr alternate = vector(m.alternate);
   const bool migrated = actual->current.port_num == alternate.port_num &&
                         actual->current.dlid == m.remote_lid &&
@@ -105,12 +105,12 @@ void Connection::read_migration_state(TimePoint now) {
   if (m.phase == kLoaded && (migrated || actual->state == IBV_MIG_ARMED)) {
     m.phase = kArmed;
     m.backoff.reset();
-    ++site.counters.path_rearms;
+    ++cm.counters.path_rearms;
     if (m.announce) {
       m.announce = false;
-      site.log.say_limited(concat("has an alternate path to ", party_.describe(),
-                                  " again: ", party_.describe(m.alternate)),
-                           now);
+      cm.log.say_limited(concat("has an alternate path to ", context_.describe(),
+                                " again: ", context_.describe(m.alternate)),
+                         now);
     }
   }
   if (!migrated && actual->state != IBV_MIG_MIGRATED) return;
@@ -119,20 +119,20 @@ void Connection::read_migration_state(TimePoint now) {
   m.backoff.reset();
   if (!migrated) return;
 
-  ++site.counters.path_migrations;
-  const wire::Path first = party_.paths().rail(0);
+  ++cm.counters.path_migrations;
+  const wire::Path first = context_.paths().rail(0);
   const bool homeward = m.alternate.same_ports(first) && !path_.same_ports(first);
-  if (lane_ == 0 && !homeward && site.settings.apm_test_interval == 0) party_.count_fault(path_);
+  if (lane_ == 0 && !homeward && cm.settings.apm_test_interval == 0) context_.count_fault(path_);
   m.announce = true;
-  site.log.say_limited(concat("migrated its path to ", party_.describe(), " from ",
-                              party_.describe(path_), " onto ", party_.describe(m.alternate)),
-                       now);
+  cm.log.say_limited(concat("migrated its path to ", context_.describe(), " from ",
+                            context_.describe(path_), " onto ", context_.describe(m.alternate)),
+                     now);
   path_ = m.alternate;
-  port_generation_ = site.generation(path_.local);
+  port_generation_ = cm.generation(path_.local);
   return_due_ = now + 2s * (1 << returns_);
   report_route();
   // The peer's adapter follows the next packet, and at once asks for any that the old path lost.
-  party_.carrier.probe(lane_);
+  context_.data_path.probe(lane_);
 }
 
 bool Connection::migrate(TimePoint now) {
@@ -140,28 +140,28 @@ bool Connection::migrate(TimePoint now) {
   const wire::Path before = path_;
   read_migration_state(now);
   if (path_ == before && migration_.phase == Migration::Phase::kArmed &&
-      party_.paths().promising(migration_.alternate) && !pair_->force_migration()) {
+      context_.paths().promising(migration_.alternate) && !qp_->force_migration()) {
     read_migration_state(now);
   }
-  return path_ != before && party_.paths().promising(path_);
+  return path_ != before && context_.paths().promising(path_);
 }
 
 std::optional<wire::Path> Connection::home() const {
   const unsigned rail = lane_ == 0 ? 0 : (lane_ - 1) % verbs::kMaxPorts;
-  const wire::Path path = party_.paths().rail(rail);
-  if (!party_.leader() || path.same_ports(path_)) return {};
+  const wire::Path path = context_.paths().rail(rail);
+  if (!context_.leader() || path.same_ports(path_)) return {};
   return path;
 }
 
-TimePoint Connection::tend_return(TimePoint now) {
+TimePoint Connection::on_return_timer(TimePoint now) {
   const auto path = home();
   if (!path) return kNever;
   // Packets lose nothing by staying where a dead path has sent them, and a move is a moment
   // unarmed. A rail that stayed would leave its port idle.
-  home_was_down_ = home_was_down_ || !party_.paths().promising(*path);
-  if (!party_.paths().promising(*path) || (lane_ == 0 && !home_was_down_)) return kNever;
+  home_was_down_ = home_was_down_ || !context_.paths().promising(*path);
+  if (!context_.paths().promising(*path) || (lane_ == 0 && !home_was_down_)) return kNever;
   if (now >= return_due_) {
-    party_.send(datagram(Type::kPing, *path));
+    context_.send(datagram(Type::kPing, *path));
     return_due_ = now + 1s;
   }
   return return_due_;
@@ -176,7 +176,7 @@ void Connection::return_home(wire::Path path, TimePoint now) {
   if (by_migration && !migrate(now)) return;
   if (!by_migration) open(path, now);
   home_was_down_ = false;
-  ++party_.site.counters.path_returns;
+  ++context_.cm.counters.path_returns;
 }
 
 }  // namespace ibnem::connection

@@ -41,11 +41,11 @@ unsigned PathMap::rail_count() const {
   return std::max(local.size(), remote.size());
 }
 
-Path PathMap::rail(unsigned index, unsigned pair_of_port) const {
+Path PathMap::rail(unsigned index, unsigned qp_of_port) const {
   Path path{static_cast<std::uint8_t>(index % local.size()),
             static_cast<std::uint8_t>(index % remote.size())};
-  path.local_bits = wrap_bits(pair_of_port, local[path.local]);
-  path.remote_bits = wrap_bits(pair_of_port, remote[path.remote]);
+  path.local_bits = wrap_bits(qp_of_port, local[path.local]);
+  path.remote_bits = wrap_bits(qp_of_port, remote[path.remote]);
   return path;
 }
 

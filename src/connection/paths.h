@@ -19,7 +19,7 @@ struct PathMap {
 
   // Rails pair the ports off in order, so that both ends number them alike.
   [[nodiscard]] unsigned rail_count() const;
-  [[nodiscard]] wire::Path rail(unsigned index, unsigned pair_of_port = 0) const;
+  [[nodiscard]] wire::Path rail(unsigned index, unsigned qp_of_port = 0) const;
 
   // Every usable path: the rails, then the crossings, then other LIDs.
   [[nodiscard]] std::vector<wire::Path> candidates() const;

@@ -12,43 +12,43 @@ constexpr Duration kLinger = 2s;
 
 }  // namespace
 
-Peer::Peer(Party party, TimePoint now)
-    : party_(std::move(party)),
-      main_(party_, 0),
+Peer::Peer(PeerContext context, TimePoint now)
+    : context_(std::move(context)),
+      main_(context_, 0),
       last_heard_(now),
       last_probe_(now),
-      announced_revision_(party_.site.identity().revision) {}
+      announced_revision_(context_.cm.identity().revision) {}
 
 bool Peer::can_renumber() const {
-  return party_.name.kind == wire::StreamKind::kPeer && !party_.was_up && !ended_ && !closing_;
+  return context_.name.kind == wire::StreamKind::kPeer && !context_.was_up && !ended_ && !closing_;
 }
 
 void Peer::renumber(std::uint32_t incarnation) {
   main_.drop(State::kDown);
-  party_.name.incarnation = incarnation;
+  context_.name.incarnation = incarnation;
 }
 
 void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
-  if (datagram.refusal == wire::Refusal::kWrongKey) {
+  if (datagram.refusal == wire::Refusal::kWrongCookie) {
     on_refusal(datagram.refusal, now);
     return;
   }
   // A process's ports change their addresses, never their number.
-  if (datagram.sender.revision > party_.remote.revision() &&
-      datagram.sender.ports.size() >= party_.remote.ports().size()) {
-    party_.remote = Remote(datagram.sender);
+  if (datagram.sender.revision > context_.remote.revision() &&
+      datagram.sender.ports.size() >= context_.remote.ports().size()) {
+    context_.remote = Remote(datagram.sender);
   }
-  party_.rank = datagram.rank;
+  context_.rank = datagram.rank;
   switch (datagram.type) {
     case Type::kPing:
-      party_.site.answer(datagram, Type::kPong);
+      context_.cm.answer(datagram, Type::kPong);
       break;
     case Type::kRefuse:
       if (datagram.lane == 0) on_refusal(datagram.refusal, now);
       break;
     case Type::kBye:
-      party_.site.answer(datagram, Type::kByeAck);
-      end(concat(party_.describe(), " has closed the connection"));
+      context_.cm.answer(datagram, Type::kByeAck);
+      end(concat(context_.describe(), " has closed the connection"));
       break;
     case Type::kByeAck:
       if (main_.state() == State::kDisconnecting) end({});
@@ -58,7 +58,7 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
       if (datagram.type == Type::kRequest && datagram.lane == 0 && datagram.recovers) {
         const std::uint32_t epoch = main_.epoch();
         main_.receive(datagram, now);
-        if (main_.epoch() != epoch && party_.was_up) party_.recovering = true;
+        if (main_.epoch() != epoch && context_.was_up) context_.recovering = true;
       } else {
         lane(datagram.lane).receive(datagram, now);
       }
@@ -74,10 +74,10 @@ void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   if (refusal == kBusy) {
     if (troubled_since_ != kNever) troubled_since_ = now;  // it is alive
   } else if (refusal == kFinalizing) {
-    end(concat(party_.describe(), " has already finalized"));
+    end(concat(context_.describe(), " has already finalized"));
   } else if (refusal == kGone) {
     give_up("it has closed this connection, or given it up");
-  } else if (!party_.was_up) {
+  } else if (!context_.was_up) {
     give_up("another process answers at its address, so it has probably ended");
   }
 }
@@ -89,18 +89,18 @@ void Peer::note_trouble(TimePoint now) {
 void Peer::on_main_fault(const Fault& fault, TimePoint now) {
   if (main_.state() == State::kUp) {
     // A path that passes handshakes and loses data must not restart the clock each time round.
-    const Duration longest_retry = 4096ns * (1LL << party_.site.settings.ack_timeout) * 32;
+    const Duration longest_retry = 4096ns * (1LL << context_.cm.settings.ack_timeout) * 32;
     if (progressed_ || !fault.path_dead || now - last_heard_ > longest_retry + probe_interval()) {
       troubled_since_ = now;
       main_.backoff().reset();
     }
     if (!closing_) {
-      party_.count_fault(main_.path());
-      party_.site.log.say_limited(concat("lost its path to ", party_.describe(), " (",
-                                         party_.describe(main_.path()), "): ", fault.cause),
+      context_.count_fault(main_.path());
+      context_.cm.log.say_limited(concat("lost its path to ", context_.describe(), " (",
+                                         context_.describe(main_.path()), "): ", fault.cause),
                                   now);
     }
-    party_.recovering = true;
+    context_.recovering = true;
   }
   note_trouble(now);
   cause_ = fault.cause;
@@ -109,19 +109,19 @@ void Peer::on_main_fault(const Fault& fault, TimePoint now) {
 }
 
 void Peer::on_main_up(TimePoint now) {
-  Site& site = party_.site;
-  if (!party_.was_up) {
-    ++site.counters.connections;
-  } else if (party_.recovering) {
-    ++site.counters.reconnects;
+  ConnectionManager& cm = context_.cm;
+  if (!context_.was_up) {
+    ++cm.counters.connections;
+  } else if (context_.recovering) {
+    ++cm.counters.reconnects;
     if (!closing_) {
-      site.log.say_limited(concat("restored its path to ", party_.describe(), " (",
-                                  party_.describe(main_.path()), ")"),
-                           now);
+      cm.log.say_limited(concat("restored its path to ", context_.describe(), " (",
+                                context_.describe(main_.path()), ")"),
+                         now);
     }
   }
-  party_.was_up = true;
-  party_.recovering = false;
+  context_.was_up = true;
+  context_.recovering = false;
   progressed_ = false;
   avoid_path_ = false;
   last_heard_ = now;
@@ -129,40 +129,40 @@ void Peer::on_main_up(TimePoint now) {
 
 TimePoint Peer::step(TimePoint now) {
   if (ended_) return kNever;
-  const News news = party_.carrier.take_news();
-  has_work_ = news.has_work;
-  closing_ = news.closing;
-  if (news.abandoned) {
-    end(concat(party_.describe(), " has failed"));
+  const Events events = context_.data_path.take_events();
+  has_work_ = events.has_work;
+  closing_ = events.closing;
+  if (events.abandoned) {
+    end(concat(context_.describe(), " has failed"));
     return kNever;
   }
-  if (news.confirmed && main_.state() == State::kAccepting) main_.establish(now);
+  if (events.confirmed && main_.state() == State::kAccepting) main_.establish(now);
   if (main_.take_arrival()) on_main_up(now);
-  if (news.progressed) last_heard_ = now;
-  progressed_ = progressed_ || news.progressed;
+  if (events.progressed) last_heard_ = now;
+  progressed_ = progressed_ || events.progressed;
   if (progressed_ && main_.state() == State::kUp) {
     troubled_since_ = kNever;
     main_.backoff().reset();
   }
   if (main_.state() == State::kDisconnecting || (closing_ && !has_work_)) return say_goodbye(now);
 
-  TimePoint next = tend_main(news, now);
-  next = std::min(next, tend_rails(news, now));
-  return std::min(next, tend_liveness(news, now));
+  TimePoint next = progress_main(events, now);
+  next = std::min(next, progress_rails(events, now));
+  return std::min(next, on_liveness_timer(events, now));
 }
 
-TimePoint Peer::tend_main(const News& news, TimePoint now) {
+TimePoint Peer::progress_main(const Events& events, TimePoint now) {
   std::optional<Fault> fault = main_.take_fault(now);
-  for (const Fault& reported : news.faults) {
+  for (const Fault& reported : events.faults) {
     if (reported.lane == 0) fault = reported;
   }
   if (fault) on_main_fault(*fault, now);
 
-  if (migration_test_due_ || news.migration_test_due) migration_test_due_ = !main_.migrate(now);
+  if (migration_test_due_ || events.migration_test_due) migration_test_due_ = !main_.migrate(now);
 
-  const bool wanted = has_work_ || (party_.was_up && main_.state() == State::kError);
+  const bool wanted = has_work_ || (context_.was_up && main_.state() == State::kError);
   if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
-  if (main_.has_pair() || main_.state() == State::kConnecting) {
+  if (main_.has_qp() || main_.state() == State::kConnecting) {
     if (main_.state() != State::kUp) note_trouble(now);
     const TimePoint next = main_.step(now);
     return main_.state() == State::kError ? now : next;
@@ -171,7 +171,7 @@ TimePoint Peer::tend_main(const News& news, TimePoint now) {
 
   note_trouble(now);
   if (now < main_.backoff().due() && main_.state() == State::kError) return main_.backoff().due();
-  const PathMap paths = party_.paths();
+  const PathMap paths = context_.paths();
   std::optional<wire::Path> path = main_.path();
   if (avoid_path_) {
     path = paths.away_from(main_.path());
@@ -189,7 +189,7 @@ TimePoint Peer::tend_main(const News& news, TimePoint now) {
 
 TimePoint Peer::say_goodbye(TimePoint now) {
   if (main_.state() != State::kDisconnecting) {
-    if (!party_.was_up && main_.state() == State::kDown) {
+    if (!context_.was_up && main_.state() == State::kDown) {
       end({});
       return kNever;
     }
@@ -205,12 +205,12 @@ TimePoint Peer::say_goodbye(TimePoint now) {
   }
   flow::Backoff& backoff = main_.backoff();
   if (now >= backoff.due()) {
-    party_.send(party_.datagram(Type::kBye, main_.path()));
-    const std::vector<wire::Path> paths = party_.paths().candidates();
+    context_.send(context_.datagram(Type::kBye, main_.path()));
+    const std::vector<wire::Path> paths = context_.paths().candidates();
     if (backoff.attempts() > 0 && !paths.empty()) {
-      party_.send(party_.datagram(Type::kBye, paths[backoff.attempts() % paths.size()]));
+      context_.send(context_.datagram(Type::kBye, paths[backoff.attempts() % paths.size()]));
     }
-    backoff.schedule(now, party_.site.random);
+    backoff.schedule(now, context_.cm.random);
   }
   return std::min(backoff.due(), goodbye_ends);
 }

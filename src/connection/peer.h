@@ -12,7 +12,7 @@ namespace ibnem::connection {
 // Guarded by the control lock.
 class Peer {
  public:
-  Peer(Party party, TimePoint now);
+  Peer(PeerContext context, TimePoint now);
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
 
@@ -21,17 +21,17 @@ class Peer {
   // Returns when it next needs to run.
   TimePoint step(TimePoint now);
 
-  // When it last did anything, if it could give up a pair on this adapter.
+  // When it last did anything, if it could give up a QP on this adapter.
   [[nodiscard]] std::optional<TimePoint> last_heard_on(unsigned adapter) const;
   // As of the last step.
   [[nodiscard]] bool idle(TimePoint now) const;
-  void give_up_pairs();
+  void give_up_qps();
 
-  [[nodiscard]] const Party& party() const { return party_; }
+  [[nodiscard]] const PeerContext& context() const { return context_; }
   // A stream that has never been up takes on a higher incarnation if its peer has counted further.
   [[nodiscard]] bool can_renumber() const;
   void renumber(std::uint32_t incarnation);
-  // Once it has ended, all its pairs are detached. The cause is empty after our own close.
+  // Once it has ended, all its QPs are detached. The cause is empty after our own close.
   [[nodiscard]] bool ended() const { return ended_; }
   [[nodiscard]] const Note& cause() const { return cause_; }
 
@@ -43,16 +43,16 @@ class Peer {
   void on_main_up(TimePoint now);
   void note_trouble(TimePoint now);
 
-  TimePoint tend_main(const News& news, TimePoint now);
-  TimePoint tend_rails(const News& news, TimePoint now);
-  TimePoint tend_liveness(const News& news, TimePoint now);
+  TimePoint progress_main(const Events& events, TimePoint now);
+  TimePoint progress_rails(const Events& events, TimePoint now);
+  TimePoint on_liveness_timer(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
   [[nodiscard]] Duration probe_interval() const;
   void ping_everywhere();
   void give_up(const std::string& cause);
   void end(std::string cause);
 
-  Party party_;
+  PeerContext context_;
   Connection main_;
   std::forward_list<Connection> rails_;
   Note cause_;  // of the trouble now, or of the end
@@ -61,7 +61,7 @@ class Peer {
   TimePoint troubled_since_ = kNever;  // or, while disconnecting, when the goodbye began
   std::uint32_t announced_revision_;
   std::uint8_t pings_ = 0;
-  bool progressed_ = true;  // since the main pair came up
+  bool progressed_ = true;  // since the main QP came up
   bool avoid_path_ = false;
   bool has_work_ = false;
   bool closing_ = false;

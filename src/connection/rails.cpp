@@ -21,17 +21,17 @@ Connection* Peer::find_lane(std::uint8_t lane) {
 
 Connection& Peer::lane(std::uint8_t lane) {
   Connection* found = find_lane(lane);
-  return found != nullptr ? *found : rails_.emplace_front(party_, lane);
+  return found != nullptr ? *found : rails_.emplace_front(context_, lane);
 }
 
-TimePoint Peer::tend_rails(const News& news, TimePoint now) {
-  const PathMap paths = party_.paths();
-  if (news.wants_rails && main_.state() == State::kUp) {
+TimePoint Peer::progress_rails(const Events& events, TimePoint now) {
+  const PathMap paths = context_.paths();
+  if (events.wants_rails && main_.state() == State::kUp) {
     for (unsigned index = 0; index < paths.rail_count(); ++index) {
-      for (unsigned pair = 0; pair < party_.site.settings.qps_per_port; ++pair) {
-        const wire::Path path = paths.rail(index, pair);
-        if (!paths.promising(path) || (pair == 0 && path.same_ports(main_.path()))) continue;
-        Connection& rail = lane(1 + pair * verbs::kMaxPorts + index);
+      for (unsigned qp = 0; qp < context_.cm.settings.qps_per_port; ++qp) {
+        const wire::Path path = paths.rail(index, qp);
+        if (!paths.promising(path) || (qp == 0 && path.same_ports(main_.path()))) continue;
+        Connection& rail = lane(1 + qp * verbs::kMaxPorts + index);
         if (rail.state() != State::kDown || now < rail.backoff().due()) continue;
         rail.backoff().reset();
         rail.open(path, now);
@@ -41,11 +41,11 @@ TimePoint Peer::tend_rails(const News& news, TimePoint now) {
 
   TimePoint next = kNever;
   for (Connection& rail : rails_) {
-    if (rail.take_arrival()) ++party_.site.counters.rail_connections;
-    const bool reported = std::any_of(news.faults.begin(), news.faults.end(),
+    if (rail.take_arrival()) ++context_.cm.counters.rail_connections;
+    const bool reported = std::any_of(events.faults.begin(), events.faults.end(),
                                       [&](const Fault& f) { return f.lane == rail.lane(); });
     const bool hopeless = rail.state() == State::kConnecting &&
-                          (!rail.has_pair() || rail.backoff().attempts() > kRailAttempts);
+                          (!rail.has_qp() || rail.backoff().attempts() > kRailAttempts);
     if (reported || hopeless || rail.take_fault(now)) {
       rail.release(main_.path());
       if (!hopeless) next = now;  // one round of attempts at once, and more with each probe
@@ -57,7 +57,7 @@ TimePoint Peer::tend_rails(const News& news, TimePoint now) {
 
 std::optional<TimePoint> Peer::last_heard_on(unsigned adapter) const {
   if (main_.state() != State::kUp) return {};
-  if (party_.site.ports()[main_.path().local].address.adapter != adapter) return {};
+  if (context_.cm.ports()[main_.path().local].address.adapter != adapter) return {};
   return last_heard_;
 }
 
@@ -65,13 +65,13 @@ bool Peer::idle(TimePoint now) const {
   return main_.state() == State::kUp && !has_work_ && now - last_heard_ >= kLeastTenure;
 }
 
-void Peer::give_up_pairs() {
+void Peer::give_up_qps() {
   for (Connection& rail : rails_) {
-    if (rail.has_pair()) rail.release(main_.path());
+    if (rail.has_qp()) rail.release(main_.path());
   }
   main_.release(main_.path());
   troubled_since_ = kNever;
-  ++party_.site.counters.connections_recycled;
+  ++context_.cm.counters.connections_recycled;
 }
 
 }  // namespace ibnem::connection

@@ -8,11 +8,11 @@
 namespace ibnem::connection {
 
 enum class State : std::uint8_t {
-  kDown,           // no pair, and no need of one
+  kDown,           // no QP, and no need of one
   kConnecting,     // a request is out
-  kAccepting,      // a reply is out; the pair may receive but not send
-  kUp,             // the pair carries traffic
-  kError,          // the pair broke, and a new one is due
+  kAccepting,      // a reply is out; the QP may receive but not send
+  kUp,             // the QP carries traffic
+  kError,          // the QP broke, and a new one is due
   kDisconnecting,  // the stream has said goodbye
 };
 
@@ -30,7 +30,7 @@ constexpr bool is_legal(State from, State to) {
 }
 
 // The leader proposes odd epochs and the other end even ones. So two simultaneous requests never
-// tie, and the rule that a newer epoch replaces a stale pair settles them too.
+// tie, and the rule that a newer epoch replaces a stale QP settles them too.
 class Epochs {
  public:
   void propose(bool leader) {

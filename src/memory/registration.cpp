@@ -8,24 +8,23 @@
 
 namespace ibnem::memory {
 
-Result<Registration::Pin> Registration::make_pin(
-    const std::shared_ptr<verbs::Device>& device) const {
+Result<Registration::Mr> Registration::make_mr(const std::shared_ptr<verbs::Device>& device) const {
   verbs::MemoryRegion region(ibv_reg_mr(device->domain(), start_, bytes_, access_));
   if (!region) return verbs::last_error("ibv_reg_mr");
-  return Pin{device, std::move(region)};
+  return Mr{device, std::move(region)};
 }
 
-Registration::Pin Registration::exchange(unsigned adapter, Pin pin) {
-  std::swap(pins_[adapter], pin);
-  return pin;
+Registration::Mr Registration::exchange(unsigned adapter, Mr mr) {
+  std::swap(mrs_[adapter], mr);
+  return mr;
 }
 
 Failure Registration::add(const verbs::Devices& devices) {
   for (unsigned adapter = 0; adapter < devices.size(); ++adapter) {
     if (!devices[adapter] || valid_on(adapter, devices[adapter].get())) continue;
-    auto pin = make_pin(devices[adapter]);
-    if (!pin) return pin.error();
-    exchange(adapter, std::move(*pin));
+    auto mr = make_mr(devices[adapter]);
+    if (!mr) return mr.error();
+    exchange(adapter, std::move(*mr));
   }
   return {};
 }

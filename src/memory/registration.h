@@ -16,7 +16,7 @@ class Registration {
       : start_(const_cast<void*>(start)), bytes_(bytes), access_(access) {}
 
   // One adapter's hold on the range.
-  struct Pin {
+  struct Mr {
     std::shared_ptr<verbs::Device> device;
     verbs::MemoryRegion region;
   };
@@ -25,20 +25,20 @@ class Registration {
   Failure add(const verbs::Devices& devices);
 
   // In two steps, so that the slow one can run outside a lock. Returns the pin it replaces.
-  [[nodiscard]] Result<Pin> make_pin(const std::shared_ptr<verbs::Device>& device) const;
-  Pin exchange(unsigned adapter, Pin pin);
+  [[nodiscard]] Result<Mr> make_mr(const std::shared_ptr<verbs::Device>& device) const;
+  Mr exchange(unsigned adapter, Mr mr);
 
-  [[nodiscard]] const ibv_mr* region(unsigned adapter) const { return pins_[adapter].region.get(); }
+  [[nodiscard]] const ibv_mr* region(unsigned adapter) const { return mrs_[adapter].region.get(); }
   // False too if the adapter was reopened since.
   [[nodiscard]] bool valid_on(unsigned adapter, const verbs::Device* device) const {
-    return device != nullptr && pins_[adapter].device.get() == device;
+    return device != nullptr && mrs_[adapter].device.get() == device;
   }
 
  private:
   void* start_;
   std::size_t bytes_;
   int access_;
-  std::array<Pin, verbs::kMaxAdapters> pins_;
+  std::array<Mr, verbs::kMaxAdapters> mrs_;
 };
 
 // Whole pages of our own, registered for receiving and sending.

@@ -112,7 +112,7 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
 
   auto events = open_for_release_events();
   if (!events) return events.error();
-  auto stop = Doorbell::create();
+  auto stop = EventFd::create();
   if (!stop) return stop.error();
   auto monitor = std::make_shared<UnmapMonitor>(std::move(*events), std::move(*stop));
   auto thread = start_thread("ibnem-monitor", [raw = monitor.get()] { raw->run(); });
@@ -125,7 +125,7 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
 
 UnmapMonitor::~UnmapMonitor() {
   stopping_ = true;
-  stop_.ring();
+  stop_.signal();
   if (thread_.joinable()) thread_.join();
 }
 

@@ -32,7 +32,7 @@ class UnmapMonitor {
   // A mapping can have only one watcher, so a process shares one monitor. Fails where the
   // kernel would let it watch nothing.
   static Result<std::shared_ptr<UnmapMonitor>> shared();
-  UnmapMonitor(UniqueFd events, Doorbell stop)
+  UnmapMonitor(UniqueFd events, EventFd stop)
       : events_(std::move(events)), stop_(std::move(stop)) {}
   ~UnmapMonitor();
 
@@ -56,7 +56,7 @@ class UnmapMonitor {
   [[nodiscard]] bool release_under_way() const;
 
   UniqueFd events_;
-  Doorbell stop_;
+  EventFd stop_;
   std::array<Entry, kRingSize> ring_{};
   std::atomic<std::uint64_t> written_ = 0;
   std::atomic<bool> reading_ = false;

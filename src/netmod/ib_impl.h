@@ -10,19 +10,19 @@
 typedef struct {
   ibnem_stream* stream;  /* null until first use, and again after it has ended */
   MPIR_Request* waiting; /* requests that only a word from the peer can complete */
-  bool dialed;           /* the connecting side's temporary VC */
+  bool by_connect;       /* the connecting side's temporary VC */
   bool listed_unwatched;
   int receives_posted; /* counted only until the stream carries something */
   MPIDI_VC_t* next_unwatched;
   int probes;          /* blocking probes that name it */
-  unsigned awaited_in; /* the latest census that must spare it */
+  unsigned awaited_in; /* the latest scan that must spare it */
 } MPID_nem_ib_vc_t;
 
 typedef struct {
   ibnem_op op; /* first, so that an op leads back to its request */
-  bool pulls;
-  ibnem_offer* offer;
-  ibnem_keys keys;
+  bool gets;
+  ibnem_registration* registration;
+  ibnem_remote_buffer remote;
   MPIR_Request* next_waiting;
   MPIR_Request** waiting_link; /* what points to this request */
 } MPID_nem_ib_request_t;
@@ -97,14 +97,14 @@ extern struct MPID_nem_ib_direct* MPID_nem_ib_direct;
 void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);
 
 /* ib_unexpected.c */
-/* Messages and bytes that may arrive before the next census. */
+/* Messages and bytes that may arrive before the next scan. */
 extern int64_t MPID_nem_ib_messages_allowed;
 extern int64_t MPID_nem_ib_bytes_allowed;
 extern int MPID_nem_ib_any_source_probes;
 extern bool MPID_nem_ib_holding;
-int MPID_nem_ib_take_census(void);
+int MPID_nem_ib_scan_requests(void);
 int MPID_nem_ib_review_holds(void);
-/* Spares a sender, or all if it is null, in the next census. */
+/* Spares a sender, or all if it is null, in the next scan. */
 void MPID_nem_ib_await(MPIDI_VC_t* vc);
 
 /* Counts a message that is, or may be, unexpected. */
@@ -118,10 +118,11 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
 int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
 int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
 int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
-int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status);
+int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
 /* ib_waiting.c */
-void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offer* offer);
+void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
+                               ibnem_registration* registration);
 void MPID_nem_ib_stop_waiting(MPIR_Request* request);
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
 int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);

@@ -31,12 +31,12 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
   bool contiguous = false;
   void* start = NULL;
   const MPI_Aint size = describe_buffer(request, &contiguous, &start);
-  ibnem_keys* keys = &ib_request(request)->keys;
-  *keys = (ibnem_keys){0};
+  ibnem_remote_buffer* remote = &ib_request(request)->remote;
+  *remote = (ibnem_remote_buffer){0};
   MPID_nem_ib_start_waiting(
-      vc, request, contiguous ? ibnem_offer_buffer(MPID_nem_ib_endpoint, start, size, keys) : NULL);
-  ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *keys;
-  mpi_errno = send_control(vc, packet, keys, sizeof *keys);
+      vc, request, contiguous ? ibnem_register(MPID_nem_ib_endpoint, start, size, remote) : NULL);
+  ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *remote;
+  mpi_errno = send_control(vc, packet, remote, sizeof *remote);
   if (mpi_errno != MPI_SUCCESS) MPID_nem_ib_stop_waiting(request);
   return mpi_errno;
 }
@@ -47,21 +47,21 @@ int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iov
   void* start = NULL;
   describe_buffer(request, &contiguous, &start);
   request->ch.vc = vc;
-  ib_request(request)->pulls = true;
+  ib_request(request)->gets = true;
 
   ibnem_status status = request->ch.lmt_data_sz == 0 ? IBNEM_OK : IBNEM_USE_COPY;
-  if (status != IBNEM_OK && contiguous && cookie.iov_len == sizeof(ibnem_keys)) {
-    status = ibnem_pull(MPID_nem_ib_endpoint, ib_vc(vc)->stream, &ib_request(request)->op,
-                        cookie.iov_base, start, request->ch.lmt_data_sz);
+  if (status != IBNEM_OK && contiguous && cookie.iov_len == sizeof(ibnem_remote_buffer)) {
+    status = ibnem_get(MPID_nem_ib_endpoint, ib_vc(vc)->stream, &ib_request(request)->op,
+                       cookie.iov_base, start, request->ch.lmt_data_sz);
   }
   if (status == IBNEM_PENDING) return MPI_SUCCESS;
   /* Nemesis would free the cookie afterwards, through a request that may be gone by then. */
   if (cookie.iov_len != 0) MPL_free(cookie.iov_base);
   request->ch.lmt_tmp_cookie.iov_len = 0;
-  return MPID_nem_ib_pull_done(request, status);
+  return MPID_nem_ib_get_done(request, status);
 }
 
-int MPID_nem_ib_pull_done(MPIR_Request* request, ibnem_status status) {
+int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status) {
   MPIDI_VC_t* vc = request->ch.vc;
   union {
     MPIDI_CH3_Pkt_t any;

@@ -34,8 +34,8 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
 
 void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status) {
   MPIR_Request* request = ib_request_of(op);
-  MPID_nem_ib_defer_error(ib_request(request)->pulls ? MPID_nem_ib_pull_done(request, status)
-                                                     : MPID_nem_ib_send_done(request, status));
+  MPID_nem_ib_defer_error(ib_request(request)->gets ? MPID_nem_ib_get_done(request, status)
+                                                    : MPID_nem_ib_send_done(request, status));
 }
 
 /* Neither shared memory nor another thread can wake a sleeper. */
@@ -70,11 +70,11 @@ static void sleep_unlocked(int64_t nanoseconds) {
 #endif
 }
 
-static inline bool census_due(void) {
+static inline bool scan_due(void) {
   return (MPID_nem_ib_messages_allowed | MPID_nem_ib_bytes_allowed) < 0;
 }
 
-static __attribute__((noinline)) int do_chores(int64_t sleep, bool look_around) {
+static __attribute__((noinline)) int slow_path(int64_t sleep, bool look_around) {
   MPIR_Request* burst = MPID_nem_ib_burst_request;
   MPID_nem_ib_burst_request = NULL;
   if (burst != NULL) MPID_nem_ib_defer_error(MPID_Request_complete(burst));
@@ -87,7 +87,7 @@ static __attribute__((noinline)) int do_chores(int64_t sleep, bool look_around) 
     MPID_nem_ib_watch_silent_sources();
     if (MPID_nem_ib_holding) MPID_nem_ib_defer_error(MPID_nem_ib_review_holds());
   }
-  if (census_due()) MPID_nem_ib_defer_error(MPID_nem_ib_take_census());
+  if (scan_due()) MPID_nem_ib_defer_error(MPID_nem_ib_scan_requests());
 
   const int mpi_errno = deferred_error;
   deferred_error = MPI_SUCCESS;
@@ -102,8 +102,8 @@ int MPID_nem_ib_poll(int blocking) {
   const bool look_around = ++polls % POLLS_BETWEEN_CLOCK_READS == 0;
   if (likely(((uintptr_t)MPID_nem_ib_local_closes | (uintptr_t)MPID_nem_ib_burst_request | sleep |
               deferred_error) == 0 &&
-             !look_around && !census_due())) {
+             !look_around && !scan_due())) {
     return MPI_SUCCESS;
   }
-  return do_chores(sleep, look_around);
+  return slow_path(sleep, look_around);
 }

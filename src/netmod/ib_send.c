@@ -35,7 +35,7 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
   memset((char*)&request->dev.pending_pkt + header_size, 0, HEADER_SIZE - header_size);
   if (iov_count > 0) memmove(request->dev.iov, iov, iov_count * sizeof *iov);
   request->ch.vc = vc;
-  ib_request(request)->pulls = false;
+  ib_request(request)->gets = false;
   ibnem_op* op = &ib_request(request)->op;
   *op = (ibnem_op){.header = &request->dev.pending_pkt,
                    .header_bytes = HEADER_SIZE,

@@ -10,7 +10,7 @@
 #include "ib_impl.h"
 
 #define IB_SMALL_FIELD 0x7fff /* the largest length, or a lone message's rank */
-#define IB_SMALL_LONE (UINT64_C(1) << 63)
+#define IB_SMALL_SHORT (UINT64_C(1) << 63)
 
 /* Returns null if the message is for ch3 to move. Only our VCs have comm_ops. */
 static inline ibnem_stream* ib_small_stream(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
@@ -31,12 +31,12 @@ static inline uint64_t ib_first_word(const MPIR_Comm* comm, int context_offset, 
 }
 
 /* For a message that cannot be cancelled. */
-static inline bool ib_send_lone(ibnem_stream* stream, const MPIR_Comm* comm, int context_offset,
-                                int tag, const void* buf, MPI_Aint bytes) {
+static inline bool ib_send_short(ibnem_stream* stream, const MPIR_Comm* comm, int context_offset,
+                                 int tag, const void* buf, MPI_Aint bytes) {
   return comm->rank <= IB_SMALL_FIELD &&
-         ibnem_send_lone(stream,
-                         ib_first_word(comm, context_offset, tag, comm->rank) | IB_SMALL_LONE, buf,
-                         bytes);
+         ibnem_send_short(stream,
+                          ib_first_word(comm, context_offset, tag, comm->rank) | IB_SMALL_SHORT,
+                          buf, bytes);
 }
 
 #endif

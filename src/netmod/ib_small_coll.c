@@ -15,7 +15,7 @@ static inline bool sent_at_once(const void* buf, MPI_Aint count, MPI_Datatype da
                                 int tag, const MPIR_Comm* comm) {
   const MPI_Aint bytes = count * MPIR_Datatype_get_basic_size(datatype);
   ibnem_stream* stream = ib_small_stream(comm, rank, datatype, bytes);
-  return stream != NULL && ib_send_lone(stream, comm, MPIR_CONTEXT_INTRA_COLL, tag, buf, bytes);
+  return stream != NULL && ib_send_short(stream, comm, MPIR_CONTEXT_INTRA_COLL, tag, buf, bytes);
 }
 
 /* The step of most collectives. A send that is done at once cannot deadlock, so the receive may

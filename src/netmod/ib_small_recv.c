@@ -45,7 +45,7 @@ static inline bool takes_plain_copy(const MPIR_Request* receive, intptr_t bytes)
 }
 
 static inline MPIDI_Message_match_parts_t envelope(uint64_t word, uint64_t rank) {
-  return (MPIDI_Message_match_parts_t){.tag = (int32_t)((word & ~IB_SMALL_LONE) >> 32),
+  return (MPIDI_Message_match_parts_t){.tag = (int32_t)((word & ~IB_SMALL_SHORT) >> 32),
                                        .rank = (MPIDI_Rank_t)rank,
                                        .context_id = (uint16_t)word};
 }
@@ -91,35 +91,35 @@ static inline bool receive_directly(MPIDI_Message_match_parts_t parts, const cha
   return true;
 }
 
-static inline size_t length_of(ibnem_record record) {
-  return record.words[0] >> 16 & IB_SMALL_FIELD;
+static inline size_t length_of(ibnem_eager_header header) {
+  return header.words[0] >> 16 & IB_SMALL_FIELD;
 }
 
 /* Returns the bytes that the first record took up, or 0 if it is still to be delivered. */
-static __attribute__((noinline)) size_t offer_first_record(const char* data, size_t bytes) {
-  ibnem_record record;
-  if (bytes < sizeof record) return 0;
-  memcpy(&record, data, sizeof record);
-  const size_t size = sizeof record + length_of(record);
+static __attribute__((noinline)) size_t receive_first_directly(const char* data, size_t bytes) {
+  ibnem_eager_header header;
+  if (bytes < sizeof header) return 0;
+  memcpy(&header, data, sizeof header);
+  const size_t size = sizeof header + length_of(header);
   const bool taken =
-      size <= bytes && receive_directly(envelope(record.words[0], record.words[1]),
-                                        data + sizeof record, (intptr_t)length_of(record));
+      size <= bytes && receive_directly(envelope(header.words[0], header.words[1]),
+                                        data + sizeof header, (intptr_t)length_of(header));
   return taken ? size : 0;
 }
 
-static __attribute__((noinline)) void deliver_records(MPIDI_VC_t* vc, char* data, size_t bytes) {
-  ibnem_record record;
-  const size_t taken = MPID_nem_ib_direct != NULL ? offer_first_record(data, bytes) : 0;
+static __attribute__((noinline)) void deliver_messages(MPIDI_VC_t* vc, char* data, size_t bytes) {
+  ibnem_eager_header header;
+  const size_t taken = MPID_nem_ib_direct != NULL ? receive_first_directly(data, bytes) : 0;
   data += taken;
   bytes -= taken;
-  while (bytes >= sizeof record) {
-    memcpy(&record, data, sizeof record);
-    const size_t length = length_of(record);
-    if (length > bytes - sizeof record) break;
-    receive_one(vc, envelope(record.words[0], record.words[1]),
-                (MPI_Request)(record.words[1] >> 32), data + sizeof record, (intptr_t)length);
-    data += sizeof record + length;
-    bytes -= sizeof record + length;
+  while (bytes >= sizeof header) {
+    memcpy(&header, data, sizeof header);
+    const size_t length = length_of(header);
+    if (length > bytes - sizeof header) break;
+    receive_one(vc, envelope(header.words[0], header.words[1]),
+                (MPI_Request)(header.words[1] >> 32), data + sizeof header, (intptr_t)length);
+    data += sizeof header + length;
+    bytes -= sizeof header + length;
   }
   MPIDI_CH3_Progress_signal_completion();
   if (unlikely(bytes != 0)) {
@@ -129,9 +129,9 @@ static __attribute__((noinline)) void deliver_records(MPIDI_VC_t* vc, char* data
   }
 }
 
-static __attribute__((noinline)) void deliver_lone(MPIDI_VC_t* vc,
-                                                   MPIDI_Message_match_parts_t parts, char* data,
-                                                   intptr_t bytes) {
+static __attribute__((noinline)) void deliver_short(MPIDI_VC_t* vc,
+                                                    MPIDI_Message_match_parts_t parts, char* data,
+                                                    intptr_t bytes) {
   receive_one(vc, parts, MPI_REQUEST_NULL, data, bytes);
   MPIDI_CH3_Progress_signal_completion();
 }
@@ -139,14 +139,14 @@ static __attribute__((noinline)) void deliver_lone(MPIDI_VC_t* vc,
 void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes) {
   uint64_t word = 0;
   if (bytes >= sizeof word) memcpy(&word, data, sizeof word);
-  if ((word & IB_SMALL_LONE) == 0) {
-    deliver_records(vc, data, bytes);
+  if ((word & IB_SMALL_SHORT) == 0) {
+    deliver_messages(vc, data, bytes);
     return;
   }
   const MPIDI_Message_match_parts_t parts = envelope(word, word >> 16 & IB_SMALL_FIELD);
   const intptr_t length = (intptr_t)(bytes - sizeof word);
   if (!receive_directly(parts, data + sizeof word, length)) {
-    deliver_lone(vc, parts, data + sizeof word, length);
+    deliver_short(vc, parts, data + sizeof word, length);
   }
 }
 

@@ -1,10 +1,10 @@
 /* Standard sends of small messages. */
 #include "ib_small.h"
 
-static inline ibnem_record encode(const MPIR_Comm* comm, int context_offset, int tag,
-                                  MPI_Aint bytes, MPI_Request request) {
-  return (ibnem_record){{ib_first_word(comm, context_offset, tag, bytes),
-                         (uint32_t)comm->rank | (uint64_t)(uint32_t)request << 32}};
+static inline ibnem_eager_header encode(const MPIR_Comm* comm, int context_offset, int tag,
+                                        MPI_Aint bytes, MPI_Request request) {
+  return (ibnem_eager_header){{ib_first_word(comm, context_offset, tag, bytes),
+                               (uint32_t)comm->rank | (uint64_t)(uint32_t)request << 32}};
 }
 
 static inline __attribute__((always_inline)) bool send_small(const void* buf, MPI_Aint count,
@@ -15,9 +15,9 @@ static inline __attribute__((always_inline)) bool send_small(const void* buf, MP
   ibnem_stream* stream = ib_small_stream(comm, rank, datatype, bytes);
   *request = NULL;
   if (stream == NULL) return false;
-  return ib_send_lone(stream, comm, offset, tag, buf, bytes) ||
-         ibnem_send_record(stream, encode(comm, offset, tag, bytes, MPI_REQUEST_NULL), buf,
-                           bytes) != IBNEM_NOT_SENT;
+  return ib_send_short(stream, comm, offset, tag, buf, bytes) ||
+         ibnem_send_eager(stream, encode(comm, offset, tag, bytes, MPI_REQUEST_NULL), buf, bytes) !=
+             IBNEM_NOT_SENT;
 }
 
 MPIR_Request* MPID_nem_ib_burst_request;
@@ -42,9 +42,9 @@ static inline __attribute__((always_inline)) bool isend_small(const void* buf, M
   send->dev.match.parts.context_id = comm->context_id + offset;
   MPIDI_Request_set_type(send, MPIDI_REQUEST_TYPE_SEND);
   MPIDI_Request_set_msg_type(send, MPIDI_REQUEST_EAGER_MSG);
-  if (collective && ib_send_lone(stream, comm, offset, tag, buf, bytes)) return true;
+  if (collective && ib_send_short(stream, comm, offset, tag, buf, bytes)) return true;
   const ibnem_sent sent =
-      ibnem_send_record(stream, encode(comm, offset, tag, bytes, send->handle), buf, bytes);
+      ibnem_send_eager(stream, encode(comm, offset, tag, bytes, send->handle), buf, bytes);
   if (likely(sent == IBNEM_SENT)) return true;
   if (sent == IBNEM_NOT_SENT) {
     MPIR_Request_free(send);

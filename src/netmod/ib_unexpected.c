@@ -1,6 +1,6 @@
 /* The budget for unexpected messages. ch3 has no gauge of them and no hook when one is received.
  * So arrivals are counted as if none ever were, and when they could have used up the budget, a
- * census of MPICH's requests finds the truth, and also whom this rank is waiting for. */
+ * scan of MPICH's requests finds the truth, and also whom this rank is waiting for. */
 #include "ib_impl.h"
 
 #include "mpidrma.h"
@@ -8,17 +8,17 @@
 #define ALL_REQUESTS (REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES)
 /* For the application's own, and for what held senders still have credits for. */
 #define SPARE_REQUESTS 32768
-/* Censuses near the budget are this many arrivals apart, or a 16th of a smaller budget. */
-#define CENSUS_STEP 4096
-/* While senders are held, censuses take at most this fraction of the time. */
-#define CENSUS_SHARE 0.05
+/* Scans near the budget are this many arrivals apart, or a 16th of a smaller budget. */
+#define SCAN_STEP 4096
+/* While senders are held, scans take at most this fraction of the time. */
+#define SCAN_SHARE 0.05
 
 int64_t MPID_nem_ib_messages_allowed;
 int64_t MPID_nem_ib_bytes_allowed;
 int MPID_nem_ib_any_source_probes;
 bool MPID_nem_ib_holding;
 
-static unsigned next_census = 1;
+static unsigned next_scan = 1;
 static bool awaits_anyone;
 static double review_at;
 
@@ -34,7 +34,7 @@ void MPID_nem_ib_await(MPIDI_VC_t* vc) {
   if (vc == NULL) {
     awaits_anyone = true;
   } else if (ib_serves(vc)) {
-    ib_vc(vc)->awaited_in = next_census;
+    ib_vc(vc)->awaited_in = next_scan;
   }
 }
 
@@ -75,7 +75,7 @@ static bool windows_wait(const MPIR_Win* window) {
 
 static bool is_awaited(MPIDI_VC_t* vc) {
   const MPID_nem_ib_vc_t* area = ib_vc(vc);
-  return awaits_anyone || area->awaited_in == next_census || area->probes != 0 ||
+  return awaits_anyone || area->awaited_in == next_scan || area->probes != 0 ||
          area->waiting != NULL || vc->state != MPIDI_VC_STATE_ACTIVE;
 }
 
@@ -118,7 +118,7 @@ static int64_t allowance(uint64_t budget, uint64_t used, int64_t step) {
   return MPL_MAX((int64_t)(budget - used), MPL_MIN(step, (int64_t)budget / 16));
 }
 
-int MPID_nem_ib_take_census(void) {
+int MPID_nem_ib_scan_requests(void) {
   static bool overflowed;
   const double start = now();
   const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[0];
@@ -136,11 +136,11 @@ int MPID_nem_ib_take_census(void) {
   const bool full = over_budget && unexpected.messages > ALL_REQUESTS - SPARE_REQUESTS;
   if (over_budget) warn_once(unexpected);
   if (over_budget || MPID_nem_ib_holding) hold_senders(over_budget, full);
-  ++next_census;
+  ++next_scan;
   awaits_anyone = false;
-  MPID_nem_ib_messages_allowed = allowance(budget.messages, unexpected.messages, CENSUS_STEP);
+  MPID_nem_ib_messages_allowed = allowance(budget.messages, unexpected.messages, SCAN_STEP);
   MPID_nem_ib_bytes_allowed = allowance(budget.bytes, unexpected.bytes, INT64_MAX);
-  review_at = start + (now() - start) / CENSUS_SHARE;
+  review_at = start + (now() - start) / SCAN_SHARE;
 
   static int error;
   if (full && !overflowed) error = overflow(unexpected);
@@ -149,5 +149,5 @@ int MPID_nem_ib_take_census(void) {
 }
 
 int MPID_nem_ib_review_holds(void) {
-  return now() >= review_at ? MPID_nem_ib_take_census() : MPI_SUCCESS;
+  return now() >= review_at ? MPID_nem_ib_scan_requests() : MPI_SUCCESS;
 }

@@ -49,8 +49,8 @@ int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc) {
   int mpi_errno = MPID_nem_ib_read_card(port_name, MPI_ERR_PORT, card, CARD_SIZE);
   if (mpi_errno == MPI_SUCCESS) mpi_errno = MPIDI_GetTagFromPort(port_name, &vc->port_name_tag);
   if (mpi_errno != MPI_SUCCESS) return mpi_errno;
-  ib_vc(vc)->dialed = true;
-  ib_vc(vc)->stream = ibnem_dial(MPID_nem_ib_endpoint, card, vc->port_name_tag, vc, message);
+  ib_vc(vc)->by_connect = true;
+  ib_vc(vc)->stream = ibnem_connect(MPID_nem_ib_endpoint, card, vc->port_name_tag, vc, message);
   return ib_vc(vc)->stream != NULL ? MPI_SUCCESS : MPID_nem_ib_report(MPI_ERR_PORT, message);
 }
 
@@ -79,7 +79,7 @@ static MPIDI_PG_t* find_group(uint64_t hash) {
 ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
                                void** context) {
   (void)user;
-  if (caller->dialed) return bind_to_port(stream, caller->tag, context);
+  if (caller->by_connect) return bind_to_port(stream, caller->tag, context);
   /* A peer may finish a connect or accept before we have heard of its group. */
   MPIDI_PG_t* group = find_group(caller->group);
   if (group == NULL) return MPIDI_Process.my_pg->finalize ? IBNEM_REFUSED : IBNEM_BIND_LATER;
@@ -145,7 +145,7 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   ib_vc(vc)->stream = NULL;
   MPID_nem_ib_expect_silence(vc);
   MPIDI_CH3_Progress_signal_completion();
-  if (ib_vc(vc)->dialed && !carried) {
+  if (ib_vc(vc)->by_connect && !carried) {
     fail_connect(vc);
     return;
   }

@@ -3,9 +3,10 @@
  * nor tell us when one is cancelled and its registration can go. */
 #include "ib_impl.h"
 
-void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offer* offer) {
+void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
+                               ibnem_registration* registration) {
   MPID_nem_ib_request_t* entry = ib_request(request);
-  entry->offer = offer;
+  entry->registration = registration;
   entry->next_waiting = ib_vc(vc)->waiting;
   entry->waiting_link = &ib_vc(vc)->waiting;
   if (entry->next_waiting != NULL) {
@@ -16,7 +17,7 @@ void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request, ibnem_offe
 
 void MPID_nem_ib_stop_waiting(MPIR_Request* request) {
   MPID_nem_ib_request_t* entry = ib_request(request);
-  ibnem_withdraw(entry->offer);
+  ibnem_deregister(entry->registration);
   *entry->waiting_link = entry->next_waiting;
   if (entry->next_waiting != NULL) {
     ib_request(entry->next_waiting)->waiting_link = entry->waiting_link;

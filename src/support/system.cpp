@@ -22,21 +22,21 @@ UniqueFd::~UniqueFd() {
   if (fd_ >= 0) close(fd_);
 }
 
-Result<Doorbell> Doorbell::create() {
+Result<EventFd> EventFd::create() {
   UniqueFd fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!fd) {
     return Error{concat("cannot create an eventfd: ", describe_errno(errno),
                         ". Raise the limit on open files with \"ulimit -n\".")};
   }
-  return Doorbell(std::move(fd));
+  return EventFd(std::move(fd));
 }
 
 // These fail only when the bell is already ringing, or already silent.
-void Doorbell::ring() const {
+void EventFd::signal() const {
   eventfd_write(fd_.get(), 1);
 }
 
-void Doorbell::clear() const {
+void EventFd::clear() const {
   eventfd_t rings = 0;
   eventfd_read(fd_.get(), &rings);
 }
@@ -93,7 +93,7 @@ std::size_t page_size() {
   return size;
 }
 
-std::uint64_t random_key() {
+std::uint64_t random_cookie() {
   std::random_device source;
   return std::uniform_int_distribution<std::uint64_t>(1)(source);
 }

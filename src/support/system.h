@@ -29,15 +29,15 @@ class UniqueFd {
 };
 
 // An eventfd by which one thread wakes another.
-class Doorbell {
+class EventFd {
  public:
-  static Result<Doorbell> create();
-  void ring() const;
+  static Result<EventFd> create();
+  void signal() const;
   void clear() const;
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  private:
-  explicit Doorbell(UniqueFd fd) : fd_(std::move(fd)) {}
+  explicit EventFd(UniqueFd fd) : fd_(std::move(fd)) {}
   UniqueFd fd_;
 };
 
@@ -46,7 +46,7 @@ Failure make_nonblocking(int fd);
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
 std::string host_name();
 std::size_t page_size();
-std::uint64_t random_key();
+std::uint64_t random_cookie();
 // Raises the soft locked-memory limit to the hard one, and returns the limit then in force.
 std::uint64_t raise_locked_memory_limit();
 // Whether the kernel exempts this process from that limit, as it does one with CAP_IPC_LOCK.

@@ -11,9 +11,9 @@ constexpr int kSendBudget = 4096;
 constexpr std::uint32_t kLeastBuffers = MemoryPlan::kReserve + 1;
 
 MemoryPlan divide(std::uint64_t cap, const Settings& settings, unsigned adapters,
-                  std::uint64_t contact_bytes) {
-  const std::uint64_t half = (cap - std::min(cap, contact_bytes)) / 2;
-  MemoryPlan plan{cap, contact_bytes, memory::PoolShape::fit(settings.vbuf_size, half),
+                  std::uint64_t cm_bytes) {
+  const std::uint64_t half = (cap - std::min(cap, cm_bytes)) / 2;
+  MemoryPlan plan{cap, cm_bytes, memory::PoolShape::fit(settings.vbuf_size, half),
                   memory::PoolShape::fit(settings.vbuf_size, half / adapters)};
   // No peer may hold more than a quarter of the send buffers.
   plan.window = std::clamp<std::uint64_t>(plan.send.capacity() / 4, 1, settings.credits);
@@ -37,16 +37,16 @@ flow::FillLevel fill_level(const ibv_device_attr& limits, const Settings& settin
 }  // namespace
 
 Result<MemoryPlan> MemoryPlan::make(const Settings& settings, std::uint64_t locked_limit,
-                                    unsigned adapters, std::uint64_t contact_bytes) {
+                                    unsigned adapters, std::uint64_t cm_bytes) {
   // The kernel charges a send buffer once for each adapter that it is registered with.
   const bool automatic = settings.pinned_max == kAuto;
   const std::uint64_t cap =
       automatic ? std::min(kDefaultCap, locked_limit / (1 + adapters)) : settings.pinned_max;
-  const MemoryPlan plan = divide(cap, settings, adapters, contact_bytes);
+  const MemoryPlan plan = divide(cap, settings, adapters, cm_bytes);
   if (workable(plan)) return plan;
 
   std::uint64_t need = 64 << 10;
-  while (!workable(divide(need, settings, adapters, contact_bytes))) need += 64 << 10;
+  while (!workable(divide(need, settings, adapters, cm_bytes))) need += 64 << 10;
   if (automatic && cap < kDefaultCap) {
     return Error{concat("cannot pin ", format_bytes(need * (1 + adapters)),
                         ": the locked-memory limit is ", format_bytes(locked_limit),

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string>
 
-#include "flow/send_slots.h"
+#include "flow/send_queue_entries.h"
 #include "support/settings.h"
 #include "transport/shared_receive_queue.h"
 #include "verbs/completion_queue.h"
@@ -17,10 +17,10 @@ struct MemoryPlan {
   static constexpr std::uint32_t kReserve = 1;
 
   static Result<MemoryPlan> make(const Settings& settings, std::uint64_t locked_limit,
-                                 unsigned adapters, std::uint64_t contact_bytes);
+                                 unsigned adapters, std::uint64_t cm_bytes);
 
   std::uint64_t cap;
-  std::uint64_t contact_bytes;
+  std::uint64_t cm_bytes;
   memory::PoolShape send;
   memory::PoolShape receive;  // of each adapter
   std::uint16_t window;

@@ -128,10 +128,11 @@ ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, int rank, v
       message);
 }
 
-ibnem_stream* ibnem_dial(ibnem_endpoint* endpoint, const char* card, int tag, void* context,
-                         char message[IBNEM_MESSAGE_SIZE]) {
+ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card, int tag, void* context,
+                            char message[IBNEM_MESSAGE_SIZE]) {
   return guarded<ibnem_stream*>(
-      nullptr, [&] { return unwrap(endpoint, self(endpoint).dial(card, tag, context), message); },
+      nullptr,
+      [&] { return unwrap(endpoint, self(endpoint).connect(card, tag, context), message); },
       message);
 }
 
@@ -151,16 +152,15 @@ void ibnem_hold(ibnem_stream* stream, int on) {
   guarded([&] { self(stream).engine.hold(self(stream), on != 0); });
 }
 
-ibnem_sent ibnem_send_record(ibnem_stream* stream, ibnem_record record, const void* data,
-                             size_t bytes) {
-  return guarded(IBNEM_NOT_SENT, [&] {
-    return self(stream).engine.send_record(self(stream), record, data, bytes);
-  });
+ibnem_sent ibnem_send_eager(ibnem_stream* stream, ibnem_eager_header header, const void* data,
+                            size_t bytes) {
+  return guarded(IBNEM_NOT_SENT,
+                 [&] { return self(stream).engine.send_eager(self(stream), header, data, bytes); });
 }
 
-int ibnem_send_lone(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes) {
+int ibnem_send_short(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes) {
   return guarded(false,
-                 [&] { return self(stream).engine.send_lone(self(stream), word, data, bytes); });
+                 [&] { return self(stream).engine.send_short(self(stream), word, data, bytes); });
 }
 
 int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,
@@ -174,22 +174,22 @@ ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op) {
   return guarded(IBNEM_PENDING, [&] { return self(stream).engine.submit(self(stream), *op); });
 }
 
-ibnem_offer* ibnem_offer_buffer(ibnem_endpoint* endpoint, const void* buffer, size_t bytes,
-                                ibnem_keys* keys) {
-  return guarded<ibnem_offer*>(
-      nullptr, [&] { return self(endpoint).offer(buffer, bytes, *keys).release(); });
+ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer, size_t bytes,
+                                   ibnem_remote_buffer* keys) {
+  return guarded<ibnem_registration*>(
+      nullptr, [&] { return self(endpoint).register_source(buffer, bytes, *keys).release(); });
 }
 
-void ibnem_withdraw(ibnem_offer* offer) {
-  std::unique_ptr<ibnem_offer>(offer).reset();
+void ibnem_deregister(ibnem_registration* register_source) {
+  std::unique_ptr<ibnem_registration>(register_source).reset();
 }
 
-ibnem_status ibnem_pull(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
-                        const ibnem_keys* keys, void* buffer, size_t bytes) {
-  op->pull = nullptr;
+ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                       const ibnem_remote_buffer* keys, void* buffer, size_t bytes) {
+  op->get = nullptr;
   const ibnem_status status = guarded(
-      IBNEM_USE_COPY, [&] { return self(endpoint).pull(self(stream), *op, *keys, buffer, bytes); });
-  return op->pull != nullptr ? IBNEM_PENDING : status;
+      IBNEM_USE_COPY, [&] { return self(endpoint).get(self(stream), *op, *keys, buffer, bytes); });
+  return op->get != nullptr ? IBNEM_PENDING : status;
 }
 
 int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity) {

@@ -15,7 +15,7 @@ Engine::Found Engine::poll() {
   Lock lock(mutex_);
   ++polls_;
   if (!open_.empty()) flush_open(Actor::kCaller);
-  if (lent_ != nullptr) take_back_lent();
+  if (in_delivery_ != nullptr) release_delivered();
   bool completed = false;
   for (const auto& owned : adapters_) {
     Adapter& adapter = *owned;
@@ -37,24 +37,24 @@ Engine::Found Engine::poll() {
 // is taken back by the next poll. Returns false, having changed nothing, for any other completion,
 // and now and then so that later adapters are polled too.
 inline bool Engine::deliver_at_once(Adapter& adapter, const ibv_wc& completion, Lock& lock) {
-  if (Link::owns(completion.wr_id) || completion.status != IBV_WC_SUCCESS || !ready_.empty() ||
+  if (RcQp::owns(completion.wr_id) || completion.status != IBV_WC_SUCCESS || !ready_.empty() ||
       !blocked_.empty() || delivering_ || (adapters_.size() > 1 && polls_ % kBatch == 0)) {
     return false;
   }
   Vbuf& vbuf = *reinterpret_cast<Vbuf*>(completion.wr_id);
   PacketHeader header;
   Stream* stream = read_header(completion, vbuf, header);
-  if (stream == nullptr || header.target != (stream->slot | PacketHeader::kData) ||
+  if (stream == nullptr || header.target != (stream->id | PacketHeader::kData) ||
       !stream->at_rest() || !stream->outbound->reported(completion, adapter.index) ||
       !stream->out.plausible(header.received, header.consumed) ||
       !stream->in.accept_and_consume(header.sequence)) {
     return false;
   }
-  lent_ = adapter.receives.take(completion.wr_id);
+  in_delivery_ = adapter.receives.take(completion.wr_id);
   stream->progressed = true;
   stream->carried = true;
   ++counters_.packets_received;
-  owing_.add(*stream);
+  ack_pending_.add(*stream);
   acknowledge(*stream, header.received, header.consumed);
   if (stream->in.ack_due()) send_ack(*stream);
   lock.unlock();
@@ -70,19 +70,20 @@ inline bool Engine::deliver_at_once(Adapter& adapter, const ibv_wc& completion, 
                                                           PacketHeader& header) const {
   if ((completion.wc_flags & IBV_WC_WITH_IMM) == 0) {
     vbuf.start = wire::kHeaderSize;
-    return wire::decode(vbuf.data, completion.byte_len, header) ? streams_.find(header.slot())
+    return wire::decode(vbuf.data, completion.byte_len, header) ? streams_.find(header.id())
                                                                 : nullptr;
   }
-  const wire::BriefHeader brief{completion.imm_data};
-  Stream* stream = streams_.find(brief.slot());
+  const wire::ImmediateHeader immediate{completion.imm_data};
+  Stream* stream = streams_.find(immediate.id());
   if (stream == nullptr || completion.byte_len == 0) return nullptr;
   vbuf.start = 0;
-  header = brief.expand(stream->in.received(), stream->out.sent());
+  header = immediate.expand(stream->in.received(), stream->out.sent());
   return stream;
 }
 
-inline void Engine::take_back_lent() {
-  if (!delivering_) adapters_[lent_->serial]->receives.pool.release(std::exchange(lent_, nullptr));
+inline void Engine::release_delivered() {
+  if (!delivering_)
+    adapters_[in_delivery_->serial]->receives.pool.release(std::exchange(in_delivery_, nullptr));
 }
 
 inline int Engine::collect(Adapter& adapter, Batch& batch) {
@@ -95,7 +96,7 @@ inline int Engine::collect(Adapter& adapter, Batch& batch) {
 
 void Engine::act_on(Adapter& adapter, std::span<const ibv_wc> completions, Actor actor) {
   for (const ibv_wc& completion : completions) {
-    if (Link::owns(completion.wr_id)) {
+    if (RcQp::owns(completion.wr_id)) {
       on_send_completion(completion, actor);
     } else {
       on_packet(adapter, completion, actor);
@@ -128,27 +129,27 @@ void Engine::on_packet(Adapter& adapter, const ibv_wc& completion, Actor actor) 
   }
   if (header.has(PacketHeader::kData)) {
     vbuf->length = completion.byte_len;
-    stream->parked.push(vbuf);
+    stream->backlog.push(vbuf);
     stream->progressed = true;
     if (header.has(PacketHeader::kAckNow)) stream->in.request_ack();
     ++counters_.packets_received;
     ready_.add(*stream);
-    owing_.add(*stream);
+    ack_pending_.add(*stream);
   } else {
     adapter.receives.pool.release(vbuf);
   }
   if (stream->outbound == nullptr && !std::exchange(stream->inbound->confirmed, true)) {
-    alert(*stream);  // the peer is ready, though its word of that has not come
+    notify(*stream);  // the peer is ready, though its word of that has not come
   }
   acknowledge(*stream, header.received, header.consumed);
   // The calling thread acknowledges after delivering, when it has credits to return as well.
-  if (actor == Actor::kService || !stream->ready_hook.listed()) pump(*stream, actor);
+  if (actor == Actor::kService || !stream->ready_hook.listed()) progress(*stream, actor);
 }
 
 // Returns the packet's stream, or null if the packet is to be dropped.
 Stream* Engine::validate(const Adapter& adapter, const ibv_wc& completion, Vbuf& vbuf,
                          PacketHeader& header) {
-  const auto carried_it = [&](const Link* link) {
+  const auto carried_it = [&](const RcQp* link) {
     return link != nullptr && link->reported(completion, adapter.index);
   };
   const bool arrived = completion.status == IBV_WC_SUCCESS;
@@ -160,8 +161,8 @@ Stream* Engine::validate(const Adapter& adapter, const ibv_wc& completion, Vbuf&
     if (verdict == flow::ReceiveWindow::Verdict::kAccept) return stream;
     if (verdict == flow::ReceiveWindow::Verdict::kRepeat) return nullptr;
   }
-  // From a retired pair this is to be expected, and the packet will be replayed.
-  links_.for_each([&](Link& link) {
+  // From a retired QP this is to be expected, and the packet will be replayed.
+  links_.for_each([&](RcQp& link) {
     if (!carried_it(&link)) return;
     fault(link, false,
           arrived ? "a packet broke the protocol" : ibv_wc_status_str(completion.status));
@@ -173,25 +174,25 @@ void Engine::acknowledge(Stream& stream, std::uint32_t received, std::uint32_t c
   std::uint32_t newly = stream.out.update(received, consumed);
   if (newly == 0) return;
   for (; newly > 0; --newly) {
-    Vbuf* vbuf = stream.retained.pop();
+    Vbuf* vbuf = stream.retransmit_queue.pop();
     if (vbuf == stream.unposted) stream.take_unposted();
     send_pool_.release(vbuf);
   }
   stream.progressed = true;
-  if (stream.closing) alert(stream);
+  if (stream.closing) notify(stream);
 }
 
 void Engine::on_send_completion(const ibv_wc& completion, Actor actor) {
-  Link* link = links_.find(Link::slot_in(completion.wr_id));
+  RcQp* link = links_.find(RcQp::slot_in(completion.wr_id));
   if (link == nullptr) return;
   if (completion.status != IBV_WC_SUCCESS) {
     fault(*link, completion.status == IBV_WC_RETRY_EXC_ERR, ibv_wc_status_str(completion.status));
   }
-  complete_through(*link, Link::serial_in(completion.wr_id), completion.status);
-  pump(link->stream, actor);
+  complete_through(*link, RcQp::serial_in(completion.wr_id), completion.status);
+  progress(link->stream, actor);
 }
 
-void Engine::complete_through(Link& link, std::uint32_t serial, ibv_wc_status status) {
+void Engine::complete_through(RcQp& link, std::uint32_t serial, ibv_wc_status status) {
   link.slots.complete(serial);
   while (!link.acks.empty() && link.slots.is_complete(link.acks.front()->serial)) {
     send_pool_.release(link.acks.pop());

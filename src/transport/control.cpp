@@ -15,7 +15,7 @@ Failure Control::open_adapters() {
   if (auto failure = engine_.grow_send_pool(Clock::now())) return failure;
   for (const auto& adapter : engine_.adapters()) {
     const std::shared_ptr<verbs::Device> device = engine_.devices()[adapter->index];
-    if (auto failure = site_.open_contacts(adapter->index, device)) return failure;
+    if (auto failure = cm_.open_cm_qps(adapter->index, device)) return failure;
     if (auto failure = engine_.open_queues(*adapter, device)) return failure;
   }
   return {};
@@ -23,18 +23,18 @@ Failure Control::open_adapters() {
 
 std::vector<unsigned> Control::ports_of(const Adapter& adapter) const {
   std::vector<unsigned> ports;
-  for (unsigned port = 0; port < site_.ports().size(); ++port) {
-    if (site_.ports()[port].address.adapter == adapter.index) ports.push_back(port);
+  for (unsigned port = 0; port < cm_.ports().size(); ++port) {
+    if (cm_.ports()[port].address.adapter == adapter.index) ports.push_back(port);
   }
   return ports;
 }
 
 void Control::receive_datagrams(unsigned port, TimePoint now) {
-  for (const auto& datagram : site_.contact(port)->receive()) {
+  for (const auto& datagram : cm_.cm_qp(port)->receive()) {
     if (datagram && datagram->path.remote == port) {
       directory_.receive(*datagram, now);
     } else {
-      ++site_.counters.handshakes_refused;
+      ++cm_.counters.handshakes_refused;
     }
   }
 }
@@ -43,7 +43,7 @@ void Control::add_sources(const Adapter& adapter, Wait& wait) {
   if (const auto& device = engine_.devices()[adapter.index]) wait.add(device->context()->async_fd);
   if (adapter.completions) wait.add(adapter.completions->fd());
   for (const unsigned port : ports_of(adapter)) {
-    if (const auto* contact = site_.contact(port)) wait.add(contact->queue().fd());
+    if (const auto* cm_qp = cm_.cm_qp(port)) wait.add(cm_qp->queue().fd());
   }
 }
 
@@ -59,8 +59,8 @@ Wait Control::serve(unsigned index, const Wait& woken) {
   }
   repair(adapter, now);
   for (const unsigned port : ports_of(adapter)) {
-    const auto* contact = site_.contact(port);
-    if (contact != nullptr && woken.fired(contact->queue().fd())) receive_datagrams(port, now);
+    const auto* cm_qp = cm_.cm_qp(port);
+    if (cm_qp != nullptr && woken.fired(cm_qp->queue().fd())) receive_datagrams(port, now);
   }
 
   if (index == 0 && now >= next_tick_) {

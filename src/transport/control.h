@@ -12,8 +12,8 @@ namespace ibnem::transport {
 // threads run it, one at a time under the control lock, so it may make calls that block.
 class Control {
  public:
-  Control(Engine& engine, connection::Site& site)
-      : engine_(engine), site_(site), directory_(engine, site) {}
+  Control(Engine& engine, connection::ConnectionManager& cm)
+      : engine_(engine), cm_(cm), directory_(engine, cm) {}
 
   // Before the service threads start.
   Failure open_adapters();
@@ -41,18 +41,18 @@ class Control {
   // repair.cpp
   void read_events(Adapter& adapter, TimePoint now);
   void on_queue_error(Adapter& adapter, const ibv_cq* queue);
-  void on_pair_event(ibv_event_type type, verbs::QueuePair& pair);
+  void on_qp_event(ibv_event_type type, verbs::QueuePair& pair);
   void repair(Adapter& adapter, TimePoint now);
   void take_out_of_use(Adapter& adapter, TimePoint now);
   void put_back_in_use(Adapter& adapter, TimePoint now);
   void refresh_ports(const Adapter& adapter, TimePoint now);
 
   Engine& engine_;
-  connection::Site& site_;
+  connection::ConnectionManager& cm_;
   std::mutex mutex_;
   Directory directory_;
   std::array<Health, verbs::kMaxAdapters> health_;
-  std::bitset<verbs::kMaxPorts> contacts_failed_;
+  std::bitset<verbs::kMaxPorts> cm_qps_failed_;
 
   TimePoint next_tick_{};
 };

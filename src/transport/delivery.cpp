@@ -46,7 +46,7 @@ bool Engine::bind(Stream& stream, Lock& lock) {
   mark_adopted(stream, binding == IBNEM_BOUND ? context : nullptr);
   if (binding == IBNEM_REFUSED) {
     stream.closing = true;
-    alert(stream);
+    notify(stream);
   }
   return true;
 }
@@ -57,12 +57,12 @@ bool Engine::deliver(Stream& stream, Lock& lock) {
     return false;
   }
   Fifo<ibnem_op> finished = stream.finished.take_all();
-  Fifo<memory::Vbuf> packets = stream.parked.take_all();
+  Fifo<memory::Vbuf> packets = stream.backlog.take_all();
   const bool last = stream.concluded && !stream.released;
 
   lock.unlock();
   while (ibnem_op* op = finished.pop()) {
-    std::unique_ptr<Pull>(static_cast<Pull*>(op->pull)).reset();
+    std::unique_ptr<Get>(static_cast<Get*>(op->get)).reset();
     upcalls_.complete(op, op->status);
   }
   for (memory::Vbuf* vbuf = packets.front(); vbuf != nullptr; vbuf = vbuf->next) {
@@ -83,13 +83,13 @@ bool Engine::deliver(Stream& stream, Lock& lock) {
     } else {
       stream.in.consume(1);
     }
-    owing_.add(stream);
+    ack_pending_.add(stream);
   }
   if (last) {
     stream.released = true;
-    alert(stream);
+    notify(stream);
   } else {
-    pump(stream, Actor::kCaller);
+    progress(stream, Actor::kCaller);
   }
   return true;
 }

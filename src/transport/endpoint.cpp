@@ -15,17 +15,17 @@ constexpr std::uint64_t kDefaultCacheBytes = 1 << 30;
 }  // namespace
 
 Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
-                   const MemoryPlan& plan, std::vector<Doorbell> bells)
+                   const MemoryPlan& plan, std::vector<EventFd> wakeups)
     : settings_(std::move(settings)),
       log_(config.rank, host_name()),
-      bells_(std::move(bells)),
-      engine_(config, settings_, plan, std::move(selection.devices), counters_, bells_.front()),
-      site_(settings_, counters_, log_, std::move(selection.ports)),
-      control_(engine_, site_),
+      wakeups_(std::move(wakeups)),
+      engine_(config, settings_, plan, std::move(selection.devices), counters_, wakeups_.front()),
+      cm_(settings_, counters_, log_, std::move(selection.ports)),
+      control_(engine_, cm_),
       idleness_(config.ranks_on_node > 1 &&
                 static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()) {
-  site_.group = ibnem_group_hash(config.group);
-  site_.rank = config.rank;
+  cm_.group = ibnem_group_hash(config.group);
+  cm_.rank = config.rank;
 }
 
 Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
@@ -33,38 +33,38 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
                                                    verbs::Selection selection) {
   const std::uint64_t locked_limit = raise_locked_memory_limit();
   auto plan = MemoryPlan::make(settings, locked_limit, selection.devices.size(),
-                               selection.ports.size() * connection::ContactPort::pinned_bytes());
+                               selection.ports.size() * connection::CmQp::pinned_bytes());
   if (!plan) return plan.error();
   // Newer kernels keep pinned pages safe across fork by themselves. This fails if another library
   // has registered memory already, and then it is too late for anyone.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0 && config.rank == 0) {
     Log(config.rank, host_name()).say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
   }
-  std::vector<Doorbell> bells;
+  std::vector<EventFd> wakeups;
   std::vector<verbs::Locality> localities;
   for (const auto& device : selection.devices) {
     localities.push_back(device->locality());
-    auto bell = Doorbell::create();
-    if (!bell) return bell.error();
-    bells.push_back(std::move(*bell));
+    auto wakeup = EventFd::create();
+    if (!wakeup) return wakeup.error();
+    wakeups.push_back(std::move(*wakeup));
   }
 
   std::unique_ptr<Endpoint> self(
-      new Endpoint(config, settings, selection, *plan, std::move(bells)));
+      new Endpoint(config, settings, selection, *plan, std::move(wakeups)));
   if (auto failure = self->control_.open_adapters()) {
     return Error{concat("cannot start: ", failure->message)};
   }
-  self->card_ = wire::encode_card(self->site_.identity());
+  self->card_ = wire::encode_card(self->cm_.identity());
   const std::string cache = self->start_cache(locked_limit);
   if (settings.verbose && config.rank == 0) self->summarize(selection.passed_over, cache);
-  for (unsigned adapter = 0; adapter < self->bells_.size(); ++adapter) {
+  for (unsigned adapter = 0; adapter < self->wakeups_.size(); ++adapter) {
     ServiceThread::Duties duties{[&control = self->control_, adapter](const Wait& woken) {
                                    return control.serve(adapter, woken);
                                  },
                                  [&engine = self->engine_, adapter](TimePoint now) {
                                    return adapter == 0 ? engine.flush_if_due(now) : kNever;
                                  }};
-    auto thread = ServiceThread::start(self->bells_[adapter], self->log_, localities[adapter],
+    auto thread = ServiceThread::start(self->wakeups_[adapter], self->log_, localities[adapter],
                                        std::move(duties));
     if (!thread) return thread.error();
     self->threads_.push_back(std::move(*thread));
@@ -94,8 +94,8 @@ void Endpoint::finalize() {
     if (engine_.poll() == Engine::Found::kNothing) std::this_thread::sleep_for(200us);
   }
   if (settings_.stats_dir.empty()) return;
-  const LinkFaults faults = control_.with_directory([this](Directory&) { return site_.faults; });
-  if (auto failure = write_counters(counters(), faults, settings_.stats_dir, site_.rank)) {
+  const LinkFaults faults = control_.with_directory([this](Directory&) { return cm_.faults; });
+  if (auto failure = write_counters(counters(), faults, settings_.stats_dir, cm_.rank)) {
     log_.say(failure->message);
   }
 }
@@ -111,11 +111,11 @@ Result<Stream*> Endpoint::open(const char* card, int rank, void* context) {
       [&](Directory& directory) { return &directory.open(*remote, rank, context); });
 }
 
-Result<Stream*> Endpoint::dial(const char* card, int tag, void* context) {
+Result<Stream*> Endpoint::connect(const char* card, int tag, void* context) {
   auto remote = wire::decode_card(card);
   if (!remote) return Error{concat("cannot reach that port: ", remote.error().message)};
   return control_.with_directory(
-      [&](Directory& directory) { return &directory.dial(*remote, tag, context); });
+      [&](Directory& directory) { return &directory.connect(*remote, tag, context); });
 }
 
 std::shared_ptr<memory::Registration> Endpoint::registered(const void* buffer, std::size_t bytes,
@@ -124,8 +124,8 @@ std::shared_ptr<memory::Registration> Endpoint::registered(const void* buffer, s
   return bytes == 0 ? nullptr : cache_->acquire(buffer, bytes, use, devices_);
 }
 
-std::unique_ptr<ibnem_offer> Endpoint::offer(const void* buffer, std::size_t bytes,
-                                             ibnem_keys& keys) {
+std::unique_ptr<ibnem_registration> Endpoint::register_source(const void* buffer, std::size_t bytes,
+                                                              ibnem_remote_buffer& keys) {
   keys = {reinterpret_cast<std::uintptr_t>(buffer), bytes};
   auto registration = registered(buffer, bytes, Use::kSource);
   if (!registration) return nullptr;
@@ -134,11 +134,11 @@ std::unique_ptr<ibnem_offer> Endpoint::offer(const void* buffer, std::size_t byt
     keys.adapters |= 1U << adapter;
     keys.rkey[adapter] = registration->region(adapter)->rkey;
   }
-  return std::make_unique<ibnem_offer>(ibnem_offer{std::move(registration)});
+  return std::make_unique<ibnem_registration>(ibnem_registration{std::move(registration)});
 }
 
-ibnem_status Endpoint::pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys, void* buffer,
-                            std::size_t bytes) {
+ibnem_status Endpoint::get(Stream& stream, ibnem_op& op, const ibnem_remote_buffer& keys,
+                           void* buffer, std::size_t bytes) {
   auto destination = keys.adapters != 0 && bytes <= keys.bytes
                          ? registered(buffer, bytes, Use::kDestination)
                          : nullptr;
@@ -146,9 +146,9 @@ ibnem_status Endpoint::pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys
     engine_.count_copy_fallback();
     return IBNEM_USE_COPY;
   }
-  return engine_.pull(
-      stream, std::make_unique<Pull>(
-                  Pull{&op, std::move(destination), static_cast<std::byte*>(buffer), bytes, keys}));
+  return engine_.get(
+      stream, std::make_unique<Get>(
+                  Get{&op, std::move(destination), static_cast<std::byte*>(buffer), bytes, keys}));
 }
 
 Duration Endpoint::rest(ibnem_activity activity) {

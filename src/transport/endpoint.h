@@ -7,7 +7,7 @@
 
 struct ibnem_endpoint {};
 
-struct ibnem_offer {
+struct ibnem_registration {
   std::shared_ptr<ibnem::memory::Registration> registration;
 };
 
@@ -23,10 +23,11 @@ class Endpoint : public ibnem_endpoint {
   void finalize();
 
   Result<Stream*> open(const char* card, int rank, void* context);
-  Result<Stream*> dial(const char* card, int tag, void* context);
-  std::unique_ptr<ibnem_offer> offer(const void* buffer, std::size_t bytes, ibnem_keys& keys);
-  ibnem_status pull(Stream& stream, ibnem_op& op, const ibnem_keys& keys, void* buffer,
-                    std::size_t bytes);
+  Result<Stream*> connect(const char* card, int tag, void* context);
+  std::unique_ptr<ibnem_registration> register_source(const void* buffer, std::size_t bytes,
+                                                      ibnem_remote_buffer& keys);
+  ibnem_status get(Stream& stream, ibnem_op& op, const ibnem_remote_buffer& keys, void* buffer,
+                   std::size_t bytes);
   // Returns how long the caller should sleep.
   Duration poll(ibnem_activity activity) {
     const Engine::Found found = engine_.poll();
@@ -55,7 +56,7 @@ class Endpoint : public ibnem_endpoint {
 
  private:
   Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
-           const MemoryPlan& plan, std::vector<Doorbell> bells);
+           const MemoryPlan& plan, std::vector<EventFd> wakeups);
 
   Duration rest(ibnem_activity activity);
   // Returns what it did, for the summary.
@@ -67,9 +68,9 @@ class Endpoint : public ibnem_endpoint {
   const Settings settings_;
   Counters counters_{};
   Log log_;
-  std::vector<Doorbell> bells_;  // of the service threads
+  std::vector<EventFd> wakeups_;  // of the service threads
   Engine engine_;
-  connection::Site site_;
+  connection::ConnectionManager cm_;
   Control control_;
 
   // The calling thread's alone.

@@ -8,7 +8,7 @@
 namespace ibnem::transport {
 
 // A full send queue needs no note: one of its own completions pumps the stream again.
-inline bool Engine::has_slot(Link& link) {
+inline bool Engine::has_sq_room(RcQp& link) {
   if (link.slots.has_room()) return true;
   if (adapters_[link.adapter]->budget.exhausted()) blocked_.add(link.stream);
   return false;
@@ -16,7 +16,7 @@ inline bool Engine::has_slot(Link& link) {
 
 inline bool Engine::may_send_packet(Stream& stream) {
   if (stream.out.has_credit() && send_pool_.available() > MemoryPlan::kReserve) [[likely]] {
-    return has_slot(*stream.outbound);
+    return has_sq_room(*stream.outbound);
   }
   note_stall(stream);
   return false;
@@ -24,12 +24,12 @@ inline bool Engine::may_send_packet(Stream& stream) {
 
 // Whether a new packet can go now, behind all that came before it.
 inline bool Engine::may_send_at_once(Stream& stream, std::size_t bytes) {
-  if (stream.unposted != nullptr) pump(stream, Actor::kCaller);
+  if (stream.unposted != nullptr) progress(stream, Actor::kCaller);
   return bytes <= stream.packet_size && stream.queue.empty() && stream.unposted == nullptr &&
          stream.outbound != nullptr && may_send_packet(stream);
 }
 
-inline void Engine::post(Link& link, ibv_send_wr& request, bool signal) {
+inline void Engine::post(RcQp& link, ibv_send_wr& request, bool signal) {
   if (link.slots.take(signal)) request.send_flags |= IBV_SEND_SIGNALED;
   request.wr_id = link.work_id();
   request.next = nullptr;
@@ -38,7 +38,7 @@ inline void Engine::post(Link& link, ibv_send_wr& request, bool signal) {
 }
 
 // Sends the buffer from `start` on. Every packet states the counters, so that pays what was owed.
-inline void Engine::post_from(Link& link, const memory::Vbuf& vbuf, std::uint32_t start,
+inline void Engine::post_from(RcQp& link, const memory::Vbuf& vbuf, std::uint32_t start,
                               ibv_send_wr& request, bool signal) {
   link.stream.in.mark_told();
   const std::uint32_t bytes = vbuf.length - start;
@@ -51,9 +51,9 @@ inline void Engine::post_from(Link& link, const memory::Vbuf& vbuf, std::uint32_
   post(link, request, signal);
 }
 
-inline void Engine::post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal) {
+inline void Engine::post_packet(RcQp& link, memory::Vbuf& vbuf, std::uint32_t flags, bool signal) {
   const Stream& stream = link.stream;
-  const wire::PacketHeader header{stream.peer_slot | flags, vbuf.serial, stream.in.received(),
+  const wire::PacketHeader header{stream.peer_id | flags, vbuf.serial, stream.in.received(),
                                   stream.in.consumed()};
   std::memcpy(vbuf.data, &header, wire::kHeaderSize);
   ibv_send_wr request;  // a send reads few of its fields, and clearing them all is slow
@@ -63,20 +63,20 @@ inline void Engine::post_packet(Link& link, memory::Vbuf& vbuf, std::uint32_t fl
 
 [[gnu::always_inline]] inline void Engine::post_data(Stream& stream, memory::Vbuf& vbuf) {
   const bool short_of_buffers = send_pool_.available() < low_water_;
-  if (short_of_buffers || !stream.brief || stream.in.received() != stream.in.consumed()) {
+  if (short_of_buffers || !stream.immediate || stream.in.received() != stream.in.consumed()) {
     post_in_full(stream, vbuf, short_of_buffers);
     return;
   }
   ibv_send_wr request;
   request.opcode = IBV_WR_SEND_WITH_IMM;
   request.imm_data =
-      wire::BriefHeader::make(stream.peer_slot, vbuf.serial, stream.in.consumed()).bits;
+      wire::ImmediateHeader::make(stream.peer_id, vbuf.serial, stream.in.consumed()).bits;
   post_from(*stream.outbound, vbuf, wire::kHeaderSize, request, false);
 }
 
 // Keeps a packet that has its sequence number until the peer acknowledges it.
 inline void Engine::retain(Stream& stream, memory::Vbuf& vbuf) {
-  stream.retained.push(&vbuf);
+  stream.retransmit_queue.push(&vbuf);
   stream.stalled = false;
   ++counters_.packets_sent;
   if (send_pool_.available() < low_water_ && send_pool_.can_grow() &&
@@ -86,7 +86,7 @@ inline void Engine::retain(Stream& stream, memory::Vbuf& vbuf) {
   if (--stream.packets_until_test == 0 && settings_.apm_test_interval != 0) {
     stream.packets_until_test = settings_.apm_test_interval;
     stream.migration_test_due = true;
-    alert(stream);
+    notify(stream);
   }
 }
 

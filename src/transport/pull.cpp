@@ -8,7 +8,7 @@ namespace {
 
 // Below this a second read costs more than it saves.
 constexpr std::size_t kLeastStriped = 128 << 10;
-// While other pulls keep the links busy, cutting one up only adds reads.
+// While other gets keep the links busy, cutting one up only adds reads.
 constexpr std::size_t kLeastPieceWhenBusy = 1 << 20;
 // Bounds what a fault makes us read again.
 constexpr std::size_t kLargestPiece = 16 << 20;
@@ -16,9 +16,9 @@ constexpr std::size_t kLargestPiece = 16 << 20;
 constexpr std::size_t kReadsInFlight = 16;
 
 // Links that share a port share its speed.
-double weight(const Link& link) {
+double weight(const RcQp& link) {
   double sharers = 0;
-  for (const Link* other : link.stream.links) {
+  for (const RcQp* other : link.stream.links) {
     if (other->sending && other->port == link.port) ++sharers;
   }
   return link.gigabits / sharers;
@@ -26,16 +26,16 @@ double weight(const Link& link) {
 
 }  // namespace
 
-ibnem_status Engine::pull(Stream& stream, std::unique_ptr<Pull> pull) {
+ibnem_status Engine::get(Stream& stream, std::unique_ptr<Get> get) {
   const Lock lock(mutex_);
   if (stream.ending) return IBNEM_FAILED;
-  if (pull->bytes >= kLeastStriped && !std::exchange(stream.wants_rails, true)) alert(stream);
-  pull->to_read.push_back({0, pull->bytes});
-  ++stream.open_pulls;
-  stream.pulls.add(*pull);
-  ibnem_op& op = *pull->op;
-  op.pull = pull.release();  // the op owns it until its upcall
-  pump(stream, Actor::kCaller);
+  if (get->bytes >= kLeastStriped && !std::exchange(stream.wants_rails, true)) notify(stream);
+  get->to_read.push_back({0, get->bytes});
+  ++stream.open_gets;
+  stream.gets.add(*get);
+  ibnem_op& op = *get->op;
+  op.get = get.release();  // the op owns it until its upcall
+  progress(stream, Actor::kCaller);
   return IBNEM_PENDING;
 }
 
@@ -44,107 +44,107 @@ void Engine::count_copy_fallback() {
   ++counters_.copy_fallbacks;
 }
 
-void Engine::pump_pulls(Stream& stream) {
-  while (Pull* pull = stream.pulls.front()) {
-    if (pull->verdict == IBNEM_OK && !pull->to_read.empty()) {
-      if (!read_piece(stream, *pull)) return;
+void Engine::progress_gets(Stream& stream) {
+  while (Get* get = stream.gets.front()) {
+    if (get->verdict == IBNEM_OK && !get->to_read.empty()) {
+      if (!read_piece(stream, *get)) return;
     } else {
-      stream.pulls.pop();
-      settle(stream, *pull);
+      stream.gets.pop();
+      settle(stream, *get);
     }
   }
 }
 
-// Returns false if the pull has to wait.
-bool Engine::read_piece(Stream& stream, Pull& pull) {
-  Link* chosen = nullptr;
+// Returns false if the get has to wait.
+bool Engine::read_piece(Stream& stream, Get& get) {
+  RcQp* chosen = nullptr;
   double least_load = 0;
   double total_weight = 0;
-  for (Link* link : stream.links) {
-    if (!link->sending || (pull.keys.adapters >> link->remote_adapter & 1) == 0 ||
-        !pull.destination->valid_on(link->adapter, devices_[link->adapter].get())) {
+  for (RcQp* link : stream.links) {
+    if (!link->sending || (get.keys.adapters >> link->remote_adapter & 1) == 0 ||
+        !get.destination->valid_on(link->adapter, devices_[link->adapter].get())) {
       continue;
     }
     const double speed = weight(*link);
     const double load = static_cast<double>(link->bytes_in_flight) / speed;
     total_weight += speed;
-    if (link->reads_in_flight < kReadsInFlight && has_slot(*link) &&
+    if (link->reads_in_flight < kReadsInFlight && has_sq_room(*link) &&
         (chosen == nullptr || load < least_load)) {
       chosen = link;
       least_load = load;
     }
   }
   if (total_weight == 0 && stream.outbound != nullptr) {
-    pull.verdict = IBNEM_USE_COPY;  // the stream has moved to adapters that these keys do not fit
+    get.verdict = IBNEM_USE_COPY;  // the stream has moved to adapters that these keys do not fit
     return true;
   }
   if (chosen == nullptr) return false;
 
-  const double fraction = pull.bytes < kLeastStriped ? 1 : weight(*chosen) / total_weight;
+  const double fraction = get.bytes < kLeastStriped ? 1 : weight(*chosen) / total_weight;
   const std::size_t share = std::max(
-      (static_cast<std::size_t>(static_cast<double>(pull.bytes) * fraction) / 4096 + 1) * 4096,
-      stream.open_pulls > 1 ? kLeastPieceWhenBusy : 0);
-  Pull::Piece& rest = pull.to_read.back();
-  const Pull::Piece piece{
+      (static_cast<std::size_t>(static_cast<double>(get.bytes) * fraction) / 4096 + 1) * 4096,
+      stream.open_gets > 1 ? kLeastPieceWhenBusy : 0);
+  Get::Piece& rest = get.to_read.back();
+  const Get::Piece piece{
       rest.offset, std::min<std::size_t>({rest.bytes, share, kLargestPiece, chosen->max_read})};
   rest = {rest.offset + piece.bytes, rest.bytes - piece.bytes};
-  if (rest.bytes == 0) pull.to_read.pop_back();
-  post_read(*chosen, &pull, piece);
+  if (rest.bytes == 0) get.to_read.pop_back();
+  post_read(*chosen, &get, piece);
   return true;
 }
 
-void Engine::post_read(Link& link, Pull* pull, Pull::Piece piece) {
+void Engine::post_read(RcQp& link, Get* get, Get::Piece piece) {
   ibv_sge buffer{};
   ibv_send_wr request{};
   request.opcode = IBV_WR_RDMA_READ;
   request.sg_list = &buffer;
-  if (pull != nullptr) {
-    buffer = {reinterpret_cast<std::uintptr_t>(pull->buffer + piece.offset),
+  if (get != nullptr) {
+    buffer = {reinterpret_cast<std::uintptr_t>(get->buffer + piece.offset),
               static_cast<std::uint32_t>(piece.bytes),
-              pull->destination->region(link.adapter)->lkey};
+              get->destination->region(link.adapter)->lkey};
     request.num_sge = 1;
-    request.wr.rdma = {pull->keys.address + piece.offset, pull->keys.rkey[link.remote_adapter]};
-    ++pull->reads_in_flight;
+    request.wr.rdma = {get->keys.address + piece.offset, get->keys.rkey[link.remote_adapter]};
+    ++get->reads_in_flight;
   }
   link.reads.insert_after(std::next(link.reads.before_begin(), link.reads_in_flight++),
-                          {link.slots.serial() + 1, pull, piece});
+                          {link.slots.serial() + 1, get, piece});
   link.bytes_in_flight += piece.bytes;
   post(link, request, true);
 }
 
 // Deals with the reads whose slots have come free. A read that failed is over, so it is safe to
-// repeat it on another pair.
-void Engine::settle_reads(Link& link, ibv_wc_status status) {
+// repeat it on another QP.
+void Engine::settle_reads(RcQp& link, ibv_wc_status status) {
   Stream& stream = link.stream;
   while (!link.reads.empty() && link.slots.is_complete(link.reads.front().serial)) {
-    const Link::Read read = link.reads.front();
+    const RcQp::Read read = link.reads.front();
     link.reads.pop_front();
     --link.reads_in_flight;
     link.bytes_in_flight -= read.piece.bytes;
     stream.progressed = stream.progressed || status == IBV_WC_SUCCESS;
-    if (read.pull == nullptr) continue;
-    Pull& pull = *read.pull;
-    --pull.reads_in_flight;
+    if (read.get == nullptr) continue;
+    Get& get = *read.get;
+    --get.reads_in_flight;
     if (status == IBV_WC_SUCCESS) {
       counters_.rdma_bytes += read.piece.bytes;
       ++counters_.rdma_reads;
     } else if (status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_PROT_ERR ||
                status == IBV_WC_REM_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR) {
-      pull.verdict = IBNEM_USE_COPY;  // the same read would only break the next pair too
+      get.verdict = IBNEM_USE_COPY;  // the same read would only break the next QP too
     } else {
-      pull.to_read.push_back(read.piece);
-      stream.pulls.add(pull);
+      get.to_read.push_back(read.piece);
+      stream.gets.add(get);
     }
-    settle(stream, pull);
+    settle(stream, get);
   }
 }
 
-void Engine::settle(Stream& stream, Pull& pull) {
-  if (pull.reads_in_flight != 0 || pull.hook.listed()) return;
-  if (pull.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
-  --stream.open_pulls;
-  finish(stream, *pull.op, pull.verdict);
-  if (stream.closing) alert(stream);
+void Engine::settle(Stream& stream, Get& get) {
+  if (get.reads_in_flight != 0 || get.hook.listed()) return;
+  if (get.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
+  --stream.open_gets;
+  finish(stream, *get.op, get.verdict);
+  if (stream.closing) notify(stream);
 }
 
 }  // namespace ibnem::transport

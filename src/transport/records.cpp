@@ -11,32 +11,32 @@ using memory::Vbuf;
 
 // A fuller packet would keep the receiver idle for longer. This also bounds how many messages one
 // window of credits stands for.
-constexpr std::uint8_t kRecordsInPacket = 32;
+constexpr std::uint8_t kMessagesInPacket = 32;
 
-inline void append(Vbuf& vbuf, ibnem_record record, const void* data, std::size_t bytes) {
+inline void append(Vbuf& vbuf, ibnem_eager_header header, const void* data, std::size_t bytes) {
   std::byte* to = vbuf.data + vbuf.length;
-  vbuf.length += sizeof record + bytes;
-  std::memcpy(to, &record, sizeof record);
-  ibnem_copy(to + sizeof record, data, bytes);
+  vbuf.length += sizeof header + bytes;
+  std::memcpy(to, &header, sizeof header);
+  ibnem_copy(to + sizeof header, data, bytes);
 }
 
 }  // namespace
 
-ibnem_sent Engine::send_record(Stream& stream, ibnem_record record, const void* data,
-                               std::size_t bytes) {
+ibnem_sent Engine::send_eager(Stream& stream, ibnem_eager_header header, const void* data,
+                              std::size_t bytes) {
   const Guard guard(mutex_);
-  const std::size_t size = sizeof record + bytes;
-  if (size > stream.open_room) return start_packet(stream, record, data, bytes);
+  const std::size_t size = sizeof header + bytes;
+  if (size > stream.open_room) return start_packet(stream, header, data, bytes);
   stream.open_room -= size;
   ++counters_.messages_coalesced;
-  const bool full = --stream.open_records == 0 || stream.open_room < size;
-  append(*stream.open, record, data, bytes);
-  if (full) pump(stream, Actor::kCaller);
+  const bool full = --stream.open_messages == 0 || stream.open_room < size;
+  append(*stream.open, header, data, bytes);
+  if (full) progress(stream, Actor::kCaller);
   return IBNEM_SENT;
 }
 
 // Only the calling thread changes what the first test reads.
-bool Engine::send_lone(Stream& stream, std::uint64_t word, const void* data, std::size_t bytes) {
+bool Engine::send_short(Stream& stream, std::uint64_t word, const void* data, std::size_t bytes) {
   if (!stream.burst.over(polls_)) return false;
   const Guard guard(mutex_);
   const std::size_t length = wire::kHeaderSize + sizeof word + bytes;
@@ -52,15 +52,15 @@ bool Engine::send_lone(Stream& stream, std::uint64_t word, const void* data, std
   return true;
 }
 
-[[gnu::noinline]] ibnem_sent Engine::start_packet(Stream& stream, ibnem_record record,
+[[gnu::noinline]] ibnem_sent Engine::start_packet(Stream& stream, ibnem_eager_header header,
                                                   const void* data, std::size_t bytes) {
-  if (!may_send_at_once(stream, wire::kHeaderSize + sizeof record + bytes)) return IBNEM_NOT_SENT;
+  if (!may_send_at_once(stream, wire::kHeaderSize + sizeof header + bytes)) return IBNEM_NOT_SENT;
   Vbuf& vbuf = *send_pool_.acquire();
   vbuf.length = wire::kHeaderSize;
   stream.carried = true;
-  append(vbuf, record, data, bytes);
+  append(vbuf, header, data, bytes);
   const bool first = stream.burst.begins(polls_);
-  if (!first && keep_open(stream, vbuf)) return IBNEM_AWAITS_COMPANY;
+  if (!first && keep_open(stream, vbuf)) return IBNEM_COALESCED;
   transmit(stream, vbuf);
   if (first && flush_timer_.running()) stream.burst.extend(Clock::now());
   return IBNEM_SENT;
@@ -75,7 +75,7 @@ bool Engine::keep_open(Stream& stream, Vbuf& vbuf) {
   retain(stream, vbuf);
   stream.unposted = stream.open = &vbuf;
   stream.open_room = room;
-  stream.open_records = kRecordsInPacket - 1;
+  stream.open_messages = kMessagesInPacket - 1;
   open_.add(stream);
   if (!flush_timer_.running()) {
     flush_timer_.start(now);
@@ -85,7 +85,7 @@ bool Engine::keep_open(Stream& stream, Vbuf& vbuf) {
 }
 
 void Engine::flush_open(Actor actor) {
-  while (Stream* stream = open_.pop()) pump(*stream, actor);
+  while (Stream* stream = open_.pop()) progress(*stream, actor);
 }
 
 TimePoint Engine::flush_if_due(TimePoint now) {

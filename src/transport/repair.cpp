@@ -18,7 +18,7 @@ void Control::read_events(Adapter& adapter, TimePoint now) {
   while (ibv_get_async_event(context, &event) == 0) {
     // What it names stays valid: objects are destroyed only under the lock that we hold.
     ibv_ack_async_event(&event);
-    ++site_.counters.async_events;
+    ++cm_.counters.async_events;
     switch (event.event_type) {
       case IBV_EVENT_SRQ_LIMIT_REACHED:
         engine_.on_limit_event(adapter, now);
@@ -38,7 +38,7 @@ void Control::read_events(Adapter& adapter, TimePoint now) {
       case IBV_EVENT_QP_LAST_WQE_REACHED:
       case IBV_EVENT_PATH_MIG:
       case IBV_EVENT_PATH_MIG_ERR:
-        on_pair_event(event.event_type, verbs::QueuePair::of(*event.element.qp));
+        on_qp_event(event.event_type, verbs::QueuePair::of(*event.element.qp));
         break;
       case IBV_EVENT_COMM_EST:    // the handshake says so too
       case IBV_EVENT_SQ_DRAINED:  // never asked for
@@ -53,15 +53,15 @@ void Control::read_events(Adapter& adapter, TimePoint now) {
 
 void Control::on_queue_error(Adapter& adapter, const ibv_cq* queue) {
   for (const unsigned port : ports_of(adapter)) {
-    if (site_.contact(port) != nullptr && site_.contact(port)->queue().get() == queue) {
-      contacts_failed_.set(port);
+    if (cm_.cm_qp(port) != nullptr && cm_.cm_qp(port)->queue().get() == queue) {
+      cm_qps_failed_.set(port);
       return;
     }
   }
   adapter.queues_failed = true;
 }
 
-void Control::on_pair_event(ibv_event_type type, verbs::QueuePair& pair) {
+void Control::on_qp_event(ibv_event_type type, verbs::QueuePair& pair) {
   if (type == IBV_EVENT_PATH_MIG) {
     pair.events.path_changed = true;
   } else if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
@@ -86,17 +86,17 @@ void Control::repair(Adapter& adapter, TimePoint now) {
   if (!adapter.completions) return;
 
   for (const unsigned port : ports_of(adapter)) {
-    if (contacts_failed_[port]) site_.close_contact(port);
-    contacts_failed_.reset(port);
-    connection::ContactPort* contact = site_.contact(port);
-    const verbs::Port& state = site_.ports()[port];
-    if (contact == nullptr) {
+    if (cm_qps_failed_[port]) cm_.close_cm_qp(port);
+    cm_qps_failed_.reset(port);
+    connection::CmQp* cm_qp = cm_.cm_qp(port);
+    const verbs::Port& state = cm_.ports()[port];
+    if (cm_qp == nullptr) {
       // Its number changes, and the streams tell their peers.
-      if (!site_.open_contacts(adapter.index, engine_.devices()[adapter.index])) {
+      if (!cm_.open_cm_qps(adapter.index, engine_.devices()[adapter.index])) {
         directory_.wake_all();
       }
-    } else if (contact->needs_restart() && state.address.active) {
-      contact->restart(state);  // on failure it asks for another
+    } else if (cm_qp->needs_restart() && state.address.active) {
+      cm_qp->restart(state);  // on failure it asks for another
     }
     if (check && !state.address.active) health.ports_changed = true;
   }
@@ -107,7 +107,7 @@ void Control::refresh_ports(const Adapter& adapter, TimePoint now) {
   const verbs::Device* device =
       adapter.polled != nullptr ? engine_.devices()[adapter.index].get() : nullptr;
   for (const unsigned port : ports_of(adapter)) {
-    if (site_.refresh(port, device)) directory_.wake_all();
+    if (cm_.refresh(port, device)) directory_.wake_all();
   }
   directory_.run(now);
 }
@@ -115,16 +115,16 @@ void Control::refresh_ports(const Adapter& adapter, TimePoint now) {
 // Its streams move to other adapters, or wait, and lose nothing either way.
 void Control::take_out_of_use(Adapter& adapter, TimePoint now) {
   const bool device_too = std::exchange(health_[adapter.index].device_failed, false);
-  site_.log.say_limited(
+  cm_.log.say_limited(
       concat("lost ", device_too ? "adapter " : "a completion or receive queue of ", adapter.name),
       now);
   engine_.suspend(adapter);
-  for (const unsigned port : ports_of(adapter)) site_.strand_pairs(port);
+  for (const unsigned port : ports_of(adapter)) cm_.strand_qps(port);
   directory_.wake_all();
   refresh_ports(adapter, now);
   engine_.reap_links(now, &adapter);
   if (device_too) {
-    for (const unsigned port : ports_of(adapter)) site_.close_contact(port);
+    for (const unsigned port : ports_of(adapter)) cm_.close_cm_qp(port);
   }
   engine_.close_queues(adapter, device_too);
 }
@@ -140,8 +140,8 @@ void Control::put_back_in_use(Adapter& adapter, TimePoint now) {
     engine_.close_queues(adapter, false);
     return;
   }
-  ++site_.counters.adapter_resets;
-  site_.log.say_limited(concat("has ", adapter.name, " back"), now);
+  ++cm_.counters.adapter_resets;
+  cm_.log.say_limited(concat("has ", adapter.name, " back"), now);
   health_[adapter.index].ports_changed = true;
 }
 

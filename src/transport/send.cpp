@@ -38,32 +38,33 @@ bool Engine::try_send(Stream& stream, const void* header, std::size_t header_byt
 ibnem_status Engine::submit(Stream& stream, ibnem_op& op) {
   const Lock lock(mutex_);
   if (stream.ending) return IBNEM_FAILED;
-  op.pull = nullptr;
+  op.get = nullptr;
   op.offset = 0;
   op.part = 0;
   op.status = IBNEM_PENDING;
   stream.carried = true;
   stream.queue.push(&op);
-  pump(stream, Actor::kCaller, &op);
+  progress(stream, Actor::kCaller, &op);
   return op.status;
 }
 
-void Engine::pump(Stream& stream, Actor actor, const ibnem_op* submitted) {
+void Engine::progress(Stream& stream, Actor actor, const ibnem_op* submitted) {
   stream.open_room = 0;
-  while (stream.unposted != nullptr && stream.outbound != nullptr && has_slot(*stream.outbound)) {
+  while (stream.unposted != nullptr && stream.outbound != nullptr &&
+         has_sq_room(*stream.outbound)) {
     if (stream.unposted != stream.open) ++counters_.replayed_packets;
     post_data(stream, stream.take_unposted());
   }
-  if (!stream.queue.empty() && stream.unposted == nullptr) pump_queue(stream, actor, submitted);
-  if (!stream.pulls.empty()) pump_pulls(stream);
+  if (!stream.queue.empty() && stream.unposted == nullptr) progress_queue(stream, actor, submitted);
+  if (!stream.gets.empty()) progress_gets(stream);
   if (stream.outbound != nullptr) {
     if (stream.in.ack_due()) send_ack(stream);
   } else if (stream.has_work() && !std::exchange(stream.asked_for_link, true)) {
-    alert(stream);
+    notify(stream);
   }
 }
 
-void Engine::pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted) {
+void Engine::progress_queue(Stream& stream, Actor actor, const ibnem_op* submitted) {
   while (!stream.queue.empty() && stream.outbound != nullptr && may_send_packet(stream)) {
     ibnem_op& op = *stream.queue.front();
     if (op.packed_bytes != 0 && actor == Actor::kService) {
@@ -81,7 +82,7 @@ void Engine::pump_queue(Stream& stream, Actor actor, const ibnem_op* submitted) 
       // Part of a message has gone and the rest cannot, so nothing may follow it.
       stream.abandoned = true;
       stream.outbound = nullptr;
-      alert(stream);
+      notify(stream);
     } else if (all_in_packets(op)) {
       stream.queue.pop();
       op.status = IBNEM_OK;
@@ -132,8 +133,8 @@ void Engine::post_in_full(Stream& stream, Vbuf& vbuf, bool ack_now) {
 }
 
 void Engine::send_ack(Stream& stream) {
-  Link& link = *stream.outbound;
-  if (!has_slot(link)) return;
+  RcQp& link = *stream.outbound;
+  if (!has_sq_room(link)) return;
   if (link.max_inline >= kHeaderSize) {
     std::array<std::byte, kHeaderSize> packet;
     Vbuf on_stack{nullptr, packet.data(), nullptr, kHeaderSize, 0};
@@ -156,7 +157,7 @@ void Engine::send_ack(Stream& stream) {
 void Engine::retry_blocked(Actor actor) {
   for (unsigned left = blocked_.size(); left > 0; --left) {
     Stream& stream = *blocked_.pop();
-    pump(stream, actor);
+    progress(stream, actor);
     if (stream.blocked_hook.listed() && send_pool_.available() == 0) return;
   }
 }

@@ -9,10 +9,10 @@ bool Wait::fired(int fd) const {
                      [fd](const pollfd& source) { return source.fd == fd && source.revents != 0; });
 }
 
-Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const Doorbell& bell, const Log& log,
+Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const EventFd& wakeup, const Log& log,
                                                             const verbs::Locality& locality,
                                                             Duties duties) {
-  auto service = std::make_unique<ServiceThread>(bell);
+  auto service = std::make_unique<ServiceThread>(wakeup);
   auto thread = start_thread("ibnem-service",
                              [self = service.get(), &log, locality, duties = std::move(duties)] {
                                locality.attract_this_thread();
@@ -25,7 +25,7 @@ Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const Doorbell& bell
 
 ServiceThread::~ServiceThread() {
   stopping_ = true;
-  bell_.ring();
+  wakeup_.signal();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -36,9 +36,9 @@ void ServiceThread::run(const Log& log, const Duties& duties) {
     TimePoint flush_due = kNever;
     try {
       if (called || now >= wait.deadline) {
-        if (wait.fired(bell_.fd())) bell_.clear();
+        if (wait.fired(wakeup_.fd())) wakeup_.clear();
         wait = duties.serve(wait);
-        wait.add(bell_.fd());
+        wait.add(wakeup_.fd());
         now = Clock::now();
       }
       flush_due = duties.flush(now);

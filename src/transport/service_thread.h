@@ -24,7 +24,7 @@ struct Wait {
   [[nodiscard]] bool fired(int fd) const;
 };
 
-// A thread that sleeps until its bell, its descriptors or its deadline call, and then serves.
+// A thread that sleeps until its eventfd, its descriptors or its deadline call, and then serves.
 class ServiceThread {
  public:
   struct Duties {
@@ -33,16 +33,16 @@ class ServiceThread {
     std::function<TimePoint(TimePoint now)> flush;
   };
 
-  static Result<std::unique_ptr<ServiceThread>> start(const Doorbell& bell, const Log& log,
+  static Result<std::unique_ptr<ServiceThread>> start(const EventFd& wakeup, const Log& log,
                                                       const verbs::Locality& locality,
                                                       Duties duties);
-  explicit ServiceThread(const Doorbell& bell) : bell_(bell) {}
+  explicit ServiceThread(const EventFd& wakeup) : wakeup_(wakeup) {}
   ~ServiceThread();
 
  private:
   void run(const Log& log, const Duties& duties);
 
-  const Doorbell& bell_;
+  const EventFd& wakeup_;
   std::atomic<bool> stopping_ = false;
   std::thread thread_;
 };

@@ -12,8 +12,8 @@ Result<verbs::SrqHandle> SharedReceiveQueue::make_queue(const verbs::Device& dev
 }
 
 verbs::SrqHandle SharedReceiveQueue::replace_queue(verbs::SrqHandle queue) {
-  for (const auto& region : pool.regions()) {
-    for (memory::Vbuf& vbuf : region->vbufs) {
+  for (const auto& slab : pool.slabs()) {
+    for (memory::Vbuf& vbuf : slab->vbufs) {
       if (vbuf.serial == kPosted) pool.release(take(reinterpret_cast<std::uintptr_t>(&vbuf)));
     }
   }

@@ -13,7 +13,7 @@ class SharedReceiveQueue {
       : pool(shape), level(fill), adapter_(adapter) {}
 
   [[nodiscard]] Result<verbs::SrqHandle> make_queue(const verbs::Device& device) const;
-  // Returns the old queue, whose receives go back to the pool. No pair may still be using it.
+  // Returns the old queue, whose receives go back to the pool. No QP may still be using it.
   verbs::SrqHandle replace_queue(verbs::SrqHandle queue);
 
   // Takes back the buffer that a completion names. Its serial then holds the adapter's index.

@@ -7,10 +7,10 @@
 #include <forward_list>
 #include <vector>
 
-#include "connection/carrier.h"
+#include "connection/data_path.h"
 #include "flow/burst.h"
 #include "flow/credit_window.h"
-#include "flow/send_slots.h"
+#include "flow/send_queue_entries.h"
 #include "memory/vbuf_pool.h"
 #include "support/clock.h"
 #include "support/fifo.h"
@@ -25,7 +25,7 @@ struct Stream;
 struct DirectoryEntry;
 
 // A rendezvous at its receiver.
-struct Pull {
+struct Get {
   struct Piece {
     std::size_t offset;
     std::size_t bytes;
@@ -35,37 +35,37 @@ struct Pull {
   std::shared_ptr<memory::Registration> destination;
   std::byte* buffer;
   std::size_t bytes;
-  ibnem_keys keys;
+  ibnem_remote_buffer keys;
   std::vector<Piece> to_read;
   unsigned reads_in_flight = 0;
   ibnem_status verdict = IBNEM_OK;
-  WorkHook<Pull> hook;
+  WorkHook<Get> hook;
 };
 
 // One reliable queue pair of a stream.
-struct Link {
+struct RcQp {
   struct Read {
     std::uint32_t serial;
-    Pull* pull;  // null for a probe
-    Pull::Piece piece;
+    Get* get;  // null for a probe
+    Get::Piece piece;
   };
 
-  Link(Stream& owner, const connection::Attachment& attachment, std::uint32_t depth,
+  RcQp(Stream& owner, const connection::Attachment& attachment, std::uint32_t depth,
        flow::CqBudget& budget)
       : stream(owner),
-        qp(attachment.pair->get()),
+        qp(attachment.qp->get()),
         slots(depth, budget),
-        qpn(attachment.pair->number()),
+        qpn(attachment.qp->number()),
         max_read(attachment.terms.max_read),
-        max_inline(attachment.pair->max_inline()),
+        max_inline(attachment.qp->max_inline()),
         adapter(attachment.adapter),
         remote_adapter(attachment.remote_adapter),
         lane(attachment.lane),
-        pair(attachment.pair) {}
+        pair(attachment.qp) {}
 
   // Receives carry a vbuf's address, which is even.
   [[nodiscard]] std::uint64_t work_id() const {
-    return std::uint64_t{slots.serial()} << 32 | slot << 1 | 1;
+    return std::uint64_t{slots.serial()} << 32 | id << 1 | 1;
   }
   static bool owns(std::uint64_t work_id) { return (work_id & 1) != 0; }
   static std::uint32_t slot_in(std::uint64_t work_id) {
@@ -79,8 +79,8 @@ struct Link {
 
   Stream& stream;
   ibv_qp* qp;
-  [[no_unique_address]] flow::SendSlots slots;
-  std::uint32_t slot = 0;
+  [[no_unique_address]] flow::SendQueueEntries slots;
+  std::uint32_t id = 0;
   std::uint32_t qpn;
   std::uint32_t max_read;
   std::uint16_t max_inline;
@@ -95,7 +95,7 @@ struct Link {
   std::uint8_t reads_in_flight = 0;
   std::uint32_t bytes_in_flight = 0;
   std::forward_list<Read> reads;  // oldest first
-  Link* next = nullptr;           // of its stream
+  RcQp* next = nullptr;           // of its stream
   Fifo<memory::Vbuf> acks;        // in flight, on an adapter that cannot send them inline
   std::unique_ptr<connection::Fault> fault;
 
@@ -108,7 +108,8 @@ struct Stream : ibnem_stream {
   explicit Stream(Engine& owner) : engine(owner) {}
 
   [[nodiscard]] bool has_work() const {
-    return !queue.empty() || !retained.empty() || open_pulls != 0 || (dials && !announced);
+    return !queue.empty() || !retransmit_queue.empty() || open_gets != 0 ||
+           (connects && !announced);
   }
 
   // It is bound and up, and nothing waits for a credit or an acknowledgement.
@@ -130,35 +131,35 @@ struct Stream : ibnem_stream {
   }
 
   Engine& engine;
-  Link* outbound = nullptr;  // lane 0, while it can send
-  Link* inbound = nullptr;   // lane 0, while it is attached
-  std::uint32_t slot = 0;
-  std::uint32_t peer_slot = 0;
+  RcQp* outbound = nullptr;  // lane 0, while it can send
+  RcQp* inbound = nullptr;   // lane 0, while it is attached
+  std::uint32_t id = 0;
+  std::uint32_t peer_id = 0;
   std::uint32_t packet_size = 0;
-  std::uint32_t open_pulls = 0;
+  std::uint32_t open_gets = 0;
   std::uint32_t open_room = 0;  // bytes that the open packet may still take
   std::uint16_t withheld = 0;   // credits
-  std::uint8_t open_records = 0;
+  std::uint8_t open_messages = 0;
   bool held = false;
   flow::Burst burst;
   flow::SendWindow out;
   flow::ReceiveWindow in;
   std::uint32_t packets_until_test = 0;  // of path migration
 
-  Fifo<ibnem_op> queue;               // sends that are not yet wholly in packets
-  Fifo<memory::Vbuf> retained;        // sent, and not yet acknowledged by the peer's software
-  memory::Vbuf* unposted = nullptr;   // the first of those that the present pair has not sent
-  memory::Vbuf* open = nullptr;       // the last of them, if no pair has sent it
-  Fifo<memory::Vbuf> parked;          // received, and not yet delivered
-  Fifo<ibnem_op> finished;            // awaiting their upcall
-  WorkList<Pull, &Pull::hook> pulls;  // with pieces to read
-  Fifo<Link> links;                   // detached ones too, until they are destroyed
+  Fifo<ibnem_op> queue;                 // sends that are not yet wholly in packets
+  Fifo<memory::Vbuf> retransmit_queue;  // sent, and not yet acknowledged by the peer's software
+  memory::Vbuf* unposted = nullptr;     // the first of those that the present QP has not sent
+  memory::Vbuf* open = nullptr;         // the last of them, if no QP has sent it
+  Fifo<memory::Vbuf> backlog;           // received, and not yet delivered
+  Fifo<ibnem_op> finished;              // awaiting their upcall
+  WorkList<Get, &Get::hook> gets;       // with pieces to read
+  Fifo<RcQp> links;                     // detached ones too, until they are destroyed
 
   void* context = nullptr;  // the calling thread's alone
   bool carried = false;     // likewise
   std::atomic<bool> watched = true;
-  bool dials = false;
-  bool brief = false;  // its slot and window fit a brief header
+  bool connects = false;
+  bool immediate = false;  // its slot and window fit an immediate header
   bool progressed = false;
   bool asked_for_link = false;
   bool wants_rails = false;
@@ -169,16 +170,16 @@ struct Stream : ibnem_stream {
   bool closing = false;
   bool abandoned = false;
   bool ending = false;     // its connections are over
-  bool concluded = false;  // and its pairs destroyed, so that no buffer will be touched again
+  bool concluded = false;  // and its QPs destroyed, so that no buffer will be touched again
   bool released = false;   // and the caller has been told
   Note cause;
   std::unique_ptr<ibnem_caller> caller;  // until it is adopted
 
   WorkHook<Stream> ready_hook;
   WorkHook<Stream> blocked_hook;
-  WorkHook<Stream> owing_hook;
+  WorkHook<Stream> ack_pending_hook;
   WorkHook<Stream> open_hook;
-  WorkHook<Stream> alert_hook;
+  WorkHook<Stream> notified_hook;
   DirectoryEntry* entry = nullptr;  // guarded by the control lock
 };
 

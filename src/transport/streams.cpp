@@ -4,13 +4,13 @@
 namespace ibnem::transport {
 
 Engine::Engine(const ibnem_config& config, const Settings& settings, const MemoryPlan& plan,
-               verbs::Devices devices, Counters& counters, const Doorbell& bell)
+               verbs::Devices devices, Counters& counters, const EventFd& wakeup)
     : upcalls_(config.upcalls),
       user_(config.user),
       settings_(settings),
       plan_(plan),
       counters_(counters),
-      bell_(bell),
+      wakeup_(wakeup),
       devices_(std::move(devices)),
       send_pool_(plan.send),
       low_water_(MemoryPlan::kReserve + std::min(plan.send.capacity() / 2, 16U)) {
@@ -19,10 +19,10 @@ Engine::Engine(const ibnem_config& config, const Settings& settings, const Memor
   }
 }
 
-Stream& Engine::add_stream(const ibnem_caller& caller, bool dials) {
+Stream& Engine::add_stream(const ibnem_caller& caller, bool connects) {
   auto stream = std::make_unique<Stream>(*this);
   stream->caller = std::make_unique<ibnem_caller>(caller);
-  stream->dials = dials;
+  stream->connects = connects;
   stream->packets_until_test = settings_.apm_test_interval;
   const Lock lock(mutex_);
   ++backlog_;
@@ -33,7 +33,7 @@ bool Engine::adopt(Stream& stream, void* context) {
   const Lock lock(mutex_);
   if (stream.adopted || (stream.ending && !stream.announced)) return false;
   mark_adopted(stream, context);
-  alert(stream);
+  notify(stream);
   return true;
 }
 
@@ -56,8 +56,8 @@ void Engine::close(Stream& stream, ibnem_closing how) {
   stream.stop_holding();
   // If the peer is closing too, this acknowledgement is all that it waits for.
   if (stream.in.owes()) stream.in.request_ack();
-  pump(stream, Actor::kCaller);
-  alert(stream);
+  progress(stream, Actor::kCaller);
+  notify(stream);
 }
 
 void Engine::forget_all() {
@@ -67,8 +67,8 @@ void Engine::forget_all() {
     stream.context = nullptr;
     stream.closing = true;
     stream.stop_holding();
-    owing_.add(stream);
-    alert(stream);
+    ack_pending_.add(stream);
+    notify(stream);
   });
 }
 
@@ -82,7 +82,7 @@ void Engine::hold(Stream& stream, bool on) {
   }
   stream.stop_holding();
   stream.in.request_ack();
-  pump(stream, Actor::kCaller);
+  progress(stream, Actor::kCaller);
 }
 
 void Engine::end(Stream& stream, const std::string& cause) {
@@ -97,17 +97,17 @@ void Engine::conclude(Stream& stream) {
   stream.concluded = true;
   stream.unposted = stream.open = nullptr;
   stream.open_room = 0;
-  while (memory::Vbuf* vbuf = stream.retained.pop()) send_pool_.release(vbuf);
+  while (memory::Vbuf* vbuf = stream.retransmit_queue.pop()) send_pool_.release(vbuf);
   while (ibnem_op* op = stream.queue.pop()) finish(stream, *op, IBNEM_FAILED);
-  while (Pull* pull = stream.pulls.pop()) {
-    pull->verdict = IBNEM_FAILED;
-    settle(stream, *pull);
+  while (Get* get = stream.gets.pop()) {
+    get->verdict = IBNEM_FAILED;
+    settle(stream, *get);
   }
-  if (stream.adopted || stream.announced || !stream.parked.empty()) {
+  if (stream.adopted || stream.announced || !stream.backlog.empty()) {
     stream.announced = true;
     ready_.add(stream);
   }
-  alert(stream);
+  notify(stream);
 }
 
 bool Engine::remove_if_done(Stream& stream) {
@@ -116,28 +116,28 @@ bool Engine::remove_if_done(Stream& stream) {
   if (!stream.adopted) --backlog_;
   ready_.remove(stream);
   blocked_.remove(stream);
-  owing_.remove(stream);
+  ack_pending_.remove(stream);
   open_.remove(stream);
-  alerts_.remove(stream);
-  streams_.erase(stream.slot);
+  notified_.remove(stream);
+  streams_.erase(stream.id);
   return true;
 }
 
-void Engine::alert(Stream& stream) {
-  alerts_.add(stream);
+void Engine::notify(Stream& stream) {
+  notified_.add(stream);
   wake_service();
 }
 
 void Engine::wake_service() {
-  if (!std::exchange(bell_rung_, true)) bell_.ring();
+  if (!std::exchange(wakeup_pending_, true)) wakeup_.signal();
 }
 
-std::vector<Stream*> Engine::take_alerts() {
+std::vector<Stream*> Engine::take_notified() {
   std::vector<Stream*> streams;
   const Lock lock(mutex_);
-  bell_rung_ = false;
-  streams.reserve(alerts_.size());
-  while (Stream* stream = alerts_.pop()) streams.push_back(stream);
+  wakeup_pending_ = false;
+  streams.reserve(notified_.size());
+  while (Stream* stream = notified_.pop()) streams.push_back(stream);
   return streams;
 }
 

@@ -36,9 +36,9 @@ void Endpoint::summarize(const std::vector<std::string>& passed_over,
   std::string text = "uses the ib netmod:";
   const auto line = [&text](const auto&... parts) { text += concat("\n  ", parts...); };
   line("ibnem ", version());
-  for (const verbs::Port& port : site_.ports()) line("port ", port.name, ": ", describe(port));
+  for (const verbs::Port& port : cm_.ports()) line("port ", port.name, ": ", describe(port));
   for (const std::string& other : passed_over) line("passed over ", other);
-  line("path migration: ", describe_migration(settings_, site_.ports()));
+  line("path migration: ", describe_migration(settings_, cm_.ports()));
   line("registration cache: ", cache);
   const MemoryPlan& plan = engine_.plan();
   const flow::FillLevel& level = engine_.adapters().front()->receives.level;

@@ -12,11 +12,11 @@ constexpr Duration kPauseAfterFailedGrowth = 100ms;
 
 Failure Engine::register_pool(memory::VbufPool& pool, unsigned adapter,
                               const std::shared_ptr<verbs::Device>& device) {
-  for (const auto& region : pool.regions()) {
-    memory::Registration& registration = region->pages->registration();
+  for (const auto& slab : pool.slabs()) {
+    memory::Registration& registration = slab->pages->registration();
     if (registration.valid_on(adapter, device.get())) continue;
     // With no device, this only lets go of the old one.
-    auto pin = device ? registration.make_pin(device) : memory::Registration::Pin{};
+    auto pin = device ? registration.make_mr(device) : memory::Registration::Mr{};
     if (!pin) return pin.error();
     Lock lock(mutex_);
     const auto old = registration.exchange(adapter, std::move(*pin));
@@ -73,16 +73,16 @@ void Engine::close_queues(Adapter& adapter, bool device_too) {
 }
 
 std::uint64_t Engine::pinned_bytes() const {
-  std::uint64_t bytes = plan_.contact_bytes + send_pool_.pinned_bytes();
+  std::uint64_t bytes = plan_.cm_bytes + send_pool_.pinned_bytes();
   for (const auto& adapter : adapters_) bytes += adapter->receives.pool.pinned_bytes();
   return bytes;
 }
 
 Failure Engine::grow(memory::VbufPool& pool, const verbs::Devices& devices) {
-  auto region = pool.make_region(devices);
-  if (!region) return region.error();
+  auto slab = pool.make_slab(devices);
+  if (!slab) return slab.error();
   const Lock lock(mutex_);
-  pool.add(std::move(*region));
+  pool.add(std::move(*slab));
   counters_.pinned_bytes_peak = std::max(counters_.pinned_bytes_peak, pinned_bytes());
   return {};
 }
@@ -92,7 +92,7 @@ Failure Engine::grow_send_pool(TimePoint now) {
   Lock lock(mutex_);
   if (!std::exchange(wants_growth_, false)) return {};
   // By half each time, so that a large burst needs few steps.
-  for (std::size_t left = 1 + send_pool_.regions().size() / 2; left > 0; --left) {
+  for (std::size_t left = 1 + send_pool_.slabs().size() / 2; left > 0; --left) {
     if (!send_pool_.can_grow()) break;
     lock.unlock();
     if (auto failure = grow(send_pool_, devices_)) {
@@ -182,10 +182,10 @@ void Engine::tick(TimePoint now) {
       lock.lock();
     }
   }
-  while (Stream* stream = owing_.pop()) {
+  while (Stream* stream = ack_pending_.pop()) {
     if (!stream->in.owes()) continue;
     stream->in.request_ack();
-    pump(*stream, Actor::kService);
+    progress(*stream, Actor::kService);
   }
   retry_blocked(Actor::kService);
   lock.unlock();
@@ -195,7 +195,7 @@ void Engine::tick(TimePoint now) {
 }
 
 void Engine::sweep_pools() {
-  std::vector<std::vector<std::unique_ptr<memory::Region>>> idle;  // destroyed after the unlock
+  std::vector<std::vector<std::unique_ptr<memory::Slab>>> idle;  // destroyed after the unlock
   idle.reserve(1 + adapters_.size());
   const Lock lock(mutex_);
   idle.push_back(send_pool_.sweep(low_water_ + 1));

@@ -18,7 +18,7 @@ inline constexpr std::uint16_t kFullMember = 0x8000;
 // What a peer must know to reach a port.
 struct PortAddress {
   std::array<std::uint8_t, 16> gid{};
-  std::uint32_t contact_qpn = 0;  // the UD pair that takes handshakes
+  std::uint32_t cm_qpn = 0;  // the UD QP that takes handshakes
   std::uint16_t lid = 0;
   std::uint16_t gigabits = 1;
   std::uint8_t adapter = 0;  // index among its process's adapters

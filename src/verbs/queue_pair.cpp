@@ -19,19 +19,19 @@ Result<std::shared_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> dev
     return Error{
         concat("all ", device->limits().max_qp, " queue pairs of ", device->name(), " are in use")};
   }
-  auto pair = std::make_shared<QueuePair>();
-  wanted.qp_context = pair.get();
+  auto qp = std::make_shared<QueuePair>();
+  wanted.qp_context = qp.get();
   // No verb reports the inline limit, so it is found by trying.
   for (;; wanted.cap.max_inline_data /= 2) {
     ibv_qp_init_attr granted = wanted;
-    pair->pair_.reset(ibv_create_qp(device->domain(), &granted));
-    pair->max_inline_ = std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX);
-    if (pair->pair_) break;
+    qp->qp_.reset(ibv_create_qp(device->domain(), &granted));
+    qp->max_inline_ = std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX);
+    if (qp->qp_) break;
     if (errno != EINVAL || wanted.cap.max_inline_data == 0) return last_error("ibv_create_qp");
   }
-  pair->device_ = std::move(device);
-  ++pair->device_->queue_pairs_;
-  return pair;
+  qp->device_ = std::move(device);
+  ++qp->device_->queue_pairs_;
+  return qp;
 }
 
 QueuePair::~QueuePair() {
@@ -104,7 +104,7 @@ Failure QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
                                   std::uint8_t ack_timeout) {
   auto before = query_migration();
   if (!before) return before.error();
-  // Only a migrated pair can be asked to re-arm. An armed one just takes the new path.
+  // Only a migrated QP can be asked to re-arm. An armed one just takes the new path.
   const int mask =
       IBV_QP_ALT_PATH | (before->state == IBV_MIG_MIGRATED ? IBV_QP_PATH_MIG_STATE : 0);
   ibv_qp_attr attributes{};

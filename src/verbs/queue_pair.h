@@ -32,11 +32,11 @@ class QueuePair {
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
-  // The pair that an asynchronous event names.
+  // The QP that an asynchronous event names.
   static QueuePair& of(const ibv_qp& raw) { return *static_cast<QueuePair*>(raw.qp_context); }
 
-  [[nodiscard]] ibv_qp* get() const { return pair_.get(); }
-  [[nodiscard]] std::uint32_t number() const { return pair_->qp_num; }
+  [[nodiscard]] ibv_qp* get() const { return qp_.get(); }
+  [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
   [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
 
   // UD: from any state to RTS with empty queues, keeping the number.
@@ -53,7 +53,7 @@ class QueuePair {
   };
   Result<MigrationState> query_migration();
 
-  // Asynchronous events leave their news here for the pair's owner.
+  // Asynchronous events leave their news here for the QP's owner.
   struct Events {
     const char* failure = nullptr;
     std::uint32_t owner = UINT32_MAX;
@@ -67,7 +67,7 @@ class QueuePair {
 
   std::uint16_t max_inline_ = 0;
   std::shared_ptr<Device> device_;
-  QpHandle pair_;
+  QpHandle qp_;
 };
 
 }  // namespace ibnem::verbs

@@ -8,7 +8,7 @@ namespace {
 constexpr std::uint32_t kMagic = 0x6d6e6269;  // "ibnm"
 
 void transcribe(auto& codec, auto& d) {
-  codec(d.type, d.features, d.target_key, d.sender.key, d.sender.revision);
+  codec(d.type, d.features, d.target_cookie, d.sender.cookie, d.sender.revision);
   codec.count(d.sender.host, kMaxHostName);
   for (auto& letter : d.sender.host) codec(letter);
   transcribe_ports(codec, d.sender.ports);
@@ -23,10 +23,10 @@ bool valid(const Datagram& d) {
   constexpr std::uint32_t k24Bits = 1U << 24;
   const bool connects = d.type == Type::kRequest || d.type == Type::kReply;
   const bool workable = d.terms.buffer_size >= 256 && d.terms.window > 0 && d.terms.max_read > 0;
-  return d.type <= Type::kAcceptAlternate && d.kind <= StreamKind::kAnswered &&
+  return d.type <= Type::kAcceptAlternate && d.kind <= StreamKind::kAccept &&
          d.refusal <= Refusal::kBusy && valid(d.sender) && d.path.local < d.sender.ports.size() &&
          d.path.local_bits < (1U << d.sender.ports[d.path.local].lmc) && d.lane < kMaxLanes &&
-         d.position.slot <= PacketHeader::kSlotMask && d.qpn < k24Bits && d.psn < k24Bits &&
+         d.position.id <= PacketHeader::kConnectionIdMask && d.qpn < k24Bits && d.psn < k24Bits &&
          (workable || !connects);
 }
 

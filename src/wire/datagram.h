@@ -12,9 +12,9 @@
 namespace ibnem::wire {
 
 inline constexpr std::size_t kMaxDatagram = 384;
-inline constexpr unsigned kMaxPairsPerPort = 4;
+inline constexpr unsigned kMaxQpsPerPort = 4;
 // Lane 0 carries a stream's packets. The others, its rails, carry only RDMA reads.
-inline constexpr unsigned kMaxLanes = 1 + verbs::kMaxPorts * kMaxPairsPerPort;
+inline constexpr unsigned kMaxLanes = 1 + verbs::kMaxPorts * kMaxQpsPerPort;
 
 enum class Type : std::uint8_t {
   kRequest,
@@ -30,10 +30,10 @@ enum class Type : std::uint8_t {
   kAcceptAlternate,
 };
 
-enum class Refusal : std::uint8_t { kNone, kWrongKey, kGone, kFinalizing, kBusy };
+enum class Refusal : std::uint8_t { kNone, kWrongCookie, kGone, kFinalizing, kBusy };
 
-// kDialed and kAnswered are the two ends of connect and accept's temporary stream.
-enum class StreamKind : std::uint8_t { kPeer, kDialed, kAnswered };
+// kConnect and kAccept are the two ends of connect and accept's temporary stream.
+enum class StreamKind : std::uint8_t { kPeer, kConnect, kAccept };
 
 // A pair of ports, each an index into its process's list, and the path bits of their LIDs.
 struct Path {
@@ -61,7 +61,7 @@ struct Terms {
 
 // Where one end stands in a stream.
 struct Position {
-  std::uint32_t slot = 0;
+  std::uint32_t id = 0;
   std::uint32_t received = 0;
   std::uint32_t consumed = 0;
 
@@ -72,7 +72,7 @@ struct Position {
 struct Datagram {
   Type type = Type::kPing;
   std::uint16_t features = 0;  // none are defined; unknown bits are ignored
-  std::uint64_t target_key = 0;
+  std::uint64_t target_cookie = 0;
   Identity sender;
   Path path;  // that this datagram takes
 

@@ -11,7 +11,7 @@ namespace {
 
 bool valid_port(const verbs::PortAddress& port) {
   return port.adapter < verbs::kMaxAdapters && port.lmc <= 7 && port.mtu >= IBV_MTU_256 &&
-         port.mtu <= IBV_MTU_4096 && port.contact_qpn < (1U << 24) && port.gigabits > 0;
+         port.mtu <= IBV_MTU_4096 && port.cm_qpn < (1U << 24) && port.gigabits > 0;
 }
 
 }  // namespace
@@ -34,7 +34,7 @@ bool valid(const Identity& identity) {
 std::string encode_card(Identity identity) {
   identity.ports.resize(std::min(identity.ports.size(), kCardPorts));
   Writer writer;
-  writer(kVersion, identity.key);
+  writer(kVersion, identity.cookie);
   transcribe_ports(writer, identity.ports);
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string card;
@@ -58,7 +58,7 @@ Result<Identity> decode_card(std::string_view card) {
   Reader reader(bytes);
   Identity identity;
   std::uint8_t version = 0;
-  reader(version, identity.key);
+  reader(version, identity.cookie);
   if (reader.good() && version != kVersion) {
     return Error{concat("it speaks protocol version ", version, " and this process version ",
                         kVersion, ". Use the same release of ibnem on both.")};

@@ -16,7 +16,7 @@ inline constexpr std::size_t kMaxHostName = 32;
 inline constexpr std::size_t kCardPorts = 3;
 
 struct Identity {
-  std::uint64_t key = 0;       // random; a datagram must quote it to be heard
+  std::uint64_t cookie = 0;    // random; a datagram must quote it to be heard
   std::uint32_t revision = 0;  // rises when a port changes; 0 on a card
   std::string host;
   std::vector<verbs::PortAddress> ports;
@@ -34,7 +34,7 @@ Result<Identity> decode_card(std::string_view card);
 void transcribe_ports(auto& codec, auto& ports) {
   codec.count(ports, verbs::kMaxPorts);
   for (auto& port : ports) {
-    codec(port.gid, port.contact_qpn, port.lid, port.gigabits, port.adapter, port.lmc, port.mtu);
+    codec(port.gid, port.cm_qpn, port.lid, port.gigabits, port.adapter, port.lmc, port.mtu);
     codec.flags(port.ethernet, port.needs_grh, port.active, port.migrates);
   }
 }

@@ -11,7 +11,7 @@ namespace ibnem::wire {
 static_assert(std::endian::native == std::endian::little, "the wire format is little-endian");
 
 struct PacketHeader {
-  static constexpr std::uint32_t kSlotMask = (1U << 24) - 1;
+  static constexpr std::uint32_t kConnectionIdMask = (1U << 24) - 1;
   static constexpr std::uint32_t kData = 1U << 24;    // without it, a bare acknowledgement
   static constexpr std::uint32_t kAckNow = 1U << 25;  // the sender is short of buffers
 
@@ -20,7 +20,7 @@ struct PacketHeader {
   std::uint32_t received;  // the sender's count of packets that have reached it
   std::uint32_t consumed;  // and of those that it has delivered
 
-  [[nodiscard]] std::uint32_t slot() const { return target & kSlotMask; }
+  [[nodiscard]] std::uint32_t id() const { return target & kConnectionIdMask; }
   [[nodiscard]] bool has(std::uint32_t flag) const { return (target & flag) != 0; }
 };
 inline constexpr std::uint32_t kHeaderSize = sizeof(PacketHeader);
@@ -36,21 +36,21 @@ inline bool decode(const std::byte* packet, std::size_t bytes, PacketHeader& hea
 // A data packet's header in 32 bits, which travel as the send's immediate data. It states only the
 // low byte of two counters, and the receiver knows the rest: neither can be more than two windows
 // from its own.
-struct BriefHeader {
-  static constexpr std::uint32_t kMostSlot = UINT16_MAX;
+struct ImmediateHeader {
+  static constexpr std::uint32_t kMaxConnectionId = UINT16_MAX;
   static constexpr std::uint32_t kLargestWindow = INT8_MAX;
 
   // `delivered` is both the sender's `received` and its `consumed`.
-  static BriefHeader make(std::uint32_t slot, std::uint32_t sequence, std::uint32_t delivered) {
-    return {slot | (sequence & 0xff) << 16 | delivered << 24};
+  static ImmediateHeader make(std::uint32_t id, std::uint32_t sequence, std::uint32_t delivered) {
+    return {id | (sequence & 0xff) << 16 | delivered << 24};
   }
 
-  [[nodiscard]] std::uint32_t slot() const { return bits & kMostSlot; }
+  [[nodiscard]] std::uint32_t id() const { return bits & kMaxConnectionId; }
   // From how many packets the receiver has accepted on this stream, and how many it has sent.
   [[nodiscard]] PacketHeader expand(std::uint32_t accepted, std::uint32_t sent) const {
     const std::uint32_t sequence = accepted + static_cast<std::int8_t>((bits >> 16) - accepted);
     const std::uint32_t delivered = sent - static_cast<std::uint8_t>(sent - (bits >> 24));
-    return {slot() | PacketHeader::kData, sequence, delivered, delivered};
+    return {id() | PacketHeader::kData, sequence, delivered, delivered};
   }
 
   std::uint32_t bits;

@@ -15,7 +15,7 @@ std::ptrdiff_t entries(const char* folder) {
 TEST(LifeCycle, SimultaneousOpensMakeOneStreamAndAReopenedOneIsNew) {
   Node a(0);
   Node b(1);
-  const std::uint64_t idle_pairs = a.counter("queue_pairs");
+  const std::uint64_t idle_qps = a.counter("queue_pairs");
   for (unsigned round = 1; round <= 5; ++round) {
     ASSERT_TRUE(exchange(a, b));
     ASSERT_EQ(a.ends.size() + b.ends.size(), 2 * round);
@@ -24,7 +24,7 @@ TEST(LifeCycle, SimultaneousOpensMakeOneStreamAndAReopenedOneIsNew) {
     ASSERT_TRUE(run_until({&a, &b}, [&] { return a.ends.back().ended && b.ends.back().ended; }));
     EXPECT_EQ(a.ends.back().cause + b.ends.back().cause, "");
     EXPECT_EQ(a.counter("connections"), round);
-    EXPECT_EQ(a.counter("queue_pairs"), idle_pairs);
+    EXPECT_EQ(a.counter("queue_pairs"), idle_qps);
   }
 }
 
@@ -78,20 +78,20 @@ TEST(LifeCycle, ARefusedStreamEndsAtItsOpener) {
   EXPECT_NE(a.ends[0].cause.find("rank 1"), std::string::npos);
 }
 
-TEST(LifeCycle, DialedStreamsStandBesideTheOrdinaryOne) {
+TEST(LifeCycle, ConnectedStreamsStandBesideTheOrdinaryOne) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  a.dial(b, 7).send("to seven");
-  a.dial(a, 8).send("to itself");
+  a.connect(b, 7).send("to seven");
+  a.connect(a, 8).send("to itself");
   ASSERT_TRUE(run_until({&a, &b}, [&] {
     return b.ends.back().received == "to seven" && a.ends.back().received == "to itself";
   }));
-  EXPECT_TRUE(b.ends.back().caller.dialed != 0 && b.ends.back().caller.tag == 7);
+  EXPECT_TRUE(b.ends.back().caller.by_connect != 0 && b.ends.back().caller.tag == 7);
   EXPECT_TRUE(exchange(a, b));
 }
 
-TEST(LifeCycle, AHandshakeWithTheWrongKeyIsRefused) {
+TEST(LifeCycle, AHandshakeWithTheWrongCookieIsRefused) {
   Node a(0);
   Node b(1);
   std::string card = b.card;

@@ -71,23 +71,23 @@ Op& End::send(std::string data, bool packed) {
   return op;
 }
 
-void End::send_record(std::size_t bytes) {
-  ibnem_record record{};
-  const std::string data = pattern(sizeof record + bytes, sent.size());
-  std::memcpy(&record, data.data(), sizeof record);
+void End::send_eager(std::size_t bytes) {
+  ibnem_eager_header header{};
+  const std::string data = pattern(sizeof header + bytes, sent.size());
+  std::memcpy(&header, data.data(), sizeof header);
   const bool alone =
-      bytes % 2 == 0 && ibnem_send_lone(stream, record.words[0], &data[8], data.size() - 8) != 0;
-  if (!alone && ibnem_send_record(stream, record, &data[sizeof record], bytes) == IBNEM_NOT_SENT) {
+      bytes % 2 == 0 && ibnem_send_short(stream, header.words[0], &data[8], data.size() - 8) != 0;
+  if (!alone && ibnem_send_eager(stream, header, &data[sizeof header], bytes) == IBNEM_NOT_SENT) {
     send(data);
   } else {
     sent += data;
   }
 }
 
-Op& End::pull(const ibnem_keys& keys) {
+Op& End::get(const ibnem_remote_buffer& remote) {
   Op& op = ops.emplace_back();
-  op.data.resize(keys.bytes);
-  op.result = ibnem_pull(node.endpoint(), stream, &op, &keys, op.data.data(), op.data.size());
+  op.data.resize(remote.bytes);
+  op.result = ibnem_get(node.endpoint(), stream, &op, &remote, op.data.data(), op.data.size());
   return op;
 }
 
@@ -110,7 +110,7 @@ void Node::finalize() {
 
 End& Node::to(const Node& other) {
   for (End& end : ends) {
-    if (end.caller.rank == other.rank_ && end.caller.dialed == 0 && !end.ended) return end;
+    if (end.caller.rank == other.rank_ && end.caller.by_connect == 0 && !end.ended) return end;
   }
   return open(other.card, other.rank_);
 }
@@ -123,10 +123,10 @@ End& Node::open(const std::string& peer_card, int rank) {
   return end;
 }
 
-End& Node::dial(const Node& other, int tag) {
+End& Node::connect(const Node& other, int tag) {
   End& end = ends.emplace_back(End{*this, nullptr, {0, other.rank_, 1, tag}});
   Message message{};
-  end.stream = ibnem_dial(endpoint_, other.card.c_str(), tag, &end, message.data());
+  end.stream = ibnem_connect(endpoint_, other.card.c_str(), tag, &end, message.data());
   if (end.stream == nullptr) throw std::runtime_error(message.data());
   return end;
 }
@@ -179,17 +179,17 @@ bool exchange(Node& a, Node& b, std::size_t bytes) {
          at_a.received == at_b.sent && at_b.received == at_a.sent;
 }
 
-bool pull_checked(Node& reader, Node& owner, std::size_t bytes) {
-  const Offer offer(owner, pattern(bytes, reader.to(owner).ops.size()));
-  Op& op = reader.to(owner).pull(offer.keys);
+bool get_checked(Node& reader, Node& owner, std::size_t bytes) {
+  const Source source(owner, pattern(bytes, reader.to(owner).ops.size()));
+  Op& op = reader.to(owner).get(source.remote);
   const bool good = run_until({&reader, &owner}, [&] { return op.result != IBNEM_PENDING; }) &&
-                    op.result == IBNEM_OK && op.data == offer.data;
+                    op.result == IBNEM_OK && op.data == source.data;
   if (good) std::string().swap(op.data);
   return good;
 }
 
-Offer::Offer(const Node& owner, std::string bytes)
+Source::Source(const Node& owner, std::string bytes)
     : data(std::move(bytes)),
-      handle(ibnem_offer_buffer(owner.endpoint(), data.data(), data.size(), &keys)) {}
+      handle(ibnem_register(owner.endpoint(), data.data(), data.size(), &remote)) {}
 
 }  // namespace fabric

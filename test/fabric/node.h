@@ -31,9 +31,9 @@ class Node;
 struct End {
   // The ops live as long as the End.
   Op& send(std::string data, bool packed = false);
-  Op& pull(const ibnem_keys& keys);
+  Op& get(const ibnem_remote_buffer& remote);
   // `bytes` and two words of header: as a lone message, as a record, or as an ordinary send.
-  void send_record(std::size_t bytes);
+  void send_eager(std::size_t bytes);
 
   Node& node;
   ibnem_stream* stream = nullptr;
@@ -55,7 +55,7 @@ class Node {
   // The stream to another node: the one that it opened, or else a new one.
   End& to(const Node& other);
   End& open(const std::string& card, int rank);
-  End& dial(const Node& other, int tag);
+  End& connect(const Node& other, int tag);
   // What has been delivered from it, which opens nothing.
   [[nodiscard]] std::string received_from(const Node& other) const;
 
@@ -81,16 +81,16 @@ class Node {
 // Sends both ways, and waits until each has all that the other has ever sent it.
 [[nodiscard]] bool exchange(Node& a, Node& b, std::size_t bytes = 100);
 // Has `reader` pull a new buffer from `owner`, and checks it.
-[[nodiscard]] bool pull_checked(Node& reader, Node& owner, std::size_t bytes);
+[[nodiscard]] bool get_checked(Node& reader, Node& owner, std::size_t bytes);
 
 // A buffer that is offered for as long as this lives.
-struct Offer {
-  Offer(const Node& owner, std::string bytes);
-  ~Offer() { ibnem_withdraw(handle); }
+struct Source {
+  Source(const Node& owner, std::string bytes);
+  ~Source() { ibnem_deregister(handle); }
 
   std::string data;
-  ibnem_keys keys{};
-  ibnem_offer* handle;
+  ibnem_remote_buffer remote{};
+  ibnem_registration* handle;
 };
 
 }  // namespace fabric

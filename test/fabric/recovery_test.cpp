@@ -33,13 +33,13 @@ class TwoNodes : public testing::Test {
 
   // Checked packets both ways, and a read. A fault may turn the read into a request for a copy.
   bool round_of_traffic() {
-    const Offer offer(b, pattern(300000, ++rounds_));
+    const Source source(b, pattern(300000, ++rounds_));
     a.to(b).send(pattern(20000, rounds_), rounds_ % 2 == 0);
-    for (unsigned i = 0; i < 40; ++i) b.to(a).send_record(i);
-    const Op& pull = a.to(b).pull(offer.keys);
+    for (unsigned i = 0; i < 40; ++i) b.to(a).send_eager(i);
+    const Op& get = a.to(b).get(source.remote);
     const bool good =
-        exchange(a, b) && run_until({&a, &b}, [&] { return pull.result != IBNEM_PENDING; }) &&
-        (pull.result == IBNEM_OK ? pull.data == offer.data : pull.result == IBNEM_USE_COPY);
+        exchange(a, b) && run_until({&a, &b}, [&] { return get.result != IBNEM_PENDING; }) &&
+        (get.result == IBNEM_OK ? get.data == source.data : get.result == IBNEM_USE_COPY);
     if (good) forget_history();
     return good;
   }
@@ -161,14 +161,14 @@ TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
   End& to_b = a.to(b);
   End& watched = silent.to(b);
   ASSERT_TRUE(exchange(a, c));
-  const Offer offer(b, pattern(100000, 1));
+  const Source source(b, pattern(100000, 1));
   ASSERT_TRUE(run_until({&a, &b}, [&] {
     if (to_b.ops.empty() || to_b.ops.back().result == IBNEM_OK) to_b.send("until the cut");
     return b.counter("async_events") >= 2 && to_b.ops.back().result == IBNEM_PENDING;
   }));
-  const Op& pull = to_b.pull(offer.keys);
+  const Op& get = to_b.get(source.remote);
   ASSERT_TRUE(run_until({&a, &silent}, [&] { return to_b.ended && watched.ended; }));
-  EXPECT_EQ(pull.result, IBNEM_FAILED);
+  EXPECT_EQ(get.result, IBNEM_FAILED);
   EXPECT_EQ(to_b.ops[to_b.ops.size() - 2].result, IBNEM_FAILED);
   EXPECT_NE(to_b.cause.find("gave up on rank 1"), std::string::npos) << to_b.cause;
   EXPECT_TRUE(exchange(a, c));

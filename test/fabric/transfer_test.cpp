@@ -60,7 +60,7 @@ TEST(Transfer, ServiceThreadsConnectAndSendWhileNobodyPolls) {
   ASSERT_TRUE(run_until({&b}, [&] { return b.received_from(a) == a.to(b).sent; }));
 }
 
-TEST(Transfer, ParkedPacketsAreAcknowledgedButEarnNoCredit) {
+TEST(Transfer, UndeliveredPacketsAreAcknowledgedButEarnNoCredit) {
   Node a(0, {{"CREDITS", "8"}});
   Node b(1);
   for (unsigned i = 0; i < 20; ++i) a.to(b).send(pattern(100, i));
@@ -79,9 +79,9 @@ TEST(Transfer, ABurstSharesPacketsAndItsTailNeedsNoPoll) {
   const End& at = b.to(a);
   for (int burst = 0; burst < 5 || (burst < 1000 && a.counter("messages_coalesced") == 0);
        ++burst) {
-    for (unsigned i = 0; i < 100; ++i) from.send_record(i % 40);
+    for (unsigned i = 0; i < 100; ++i) from.send_eager(i % 40);
     from.send("an ordinary send must not overtake");
-    for (unsigned i = 0; i < 25; ++i) from.send_record(8);
+    for (unsigned i = 0; i < 25; ++i) from.send_eager(8);
     ASSERT_TRUE(run_until({&b}, [&] { return at.received.size() == from.sent.size(); }));
   }
   EXPECT_TRUE(at.received == from.sent);
@@ -170,40 +170,40 @@ TEST(Transfer, AnEmptyPoolQueuesTheSend) {
   EXPECT_LE(source.counter("pinned_bytes_peak"), 512U << 10);
 }
 
-TEST(Transfer, PullsReadEveryByte) {
+TEST(Transfer, GetsReadEveryByte) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
   std::uint64_t total = 0;
   for (const std::size_t size : {1, 4097, 65535, 65536, 65537, 131072, 3000001}) {
-    EXPECT_TRUE(pull_checked(a, b, size)) << size;
+    EXPECT_TRUE(get_checked(a, b, size)) << size;
     total += size;
   }
   EXPECT_EQ(a.counter("rdma_bytes"), total);
 }
 
-TEST(Transfer, ManyPullsWaitTheirTurn) {
+TEST(Transfer, ManyGetsWaitTheirTurn) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  const Offer offer(b, pattern(20000, 1));
-  std::vector<const Op*> pulls(100);
-  for (const Op*& pull : pulls) pull = &a.to(b).pull(offer.keys);
-  for (const Op* pull : pulls) {
-    ASSERT_TRUE(run_until({&a}, [&] { return pull->result != IBNEM_PENDING; }));
-    EXPECT_TRUE(pull->result == IBNEM_OK && pull->data == offer.data);
+  const Source source(b, pattern(20000, 1));
+  std::vector<const Op*> gets(100);
+  for (const Op*& get : gets) get = &a.to(b).get(source.remote);
+  for (const Op* get : gets) {
+    ASSERT_TRUE(run_until({&a}, [&] { return get->result != IBNEM_PENDING; }));
+    EXPECT_TRUE(get->result == IBNEM_OK && get->data == source.data);
   }
 }
 
-TEST(Transfer, APullWithABadKeyAsksForACopyAndTheStreamLivesOn) {
+TEST(Transfer, AGetWithABadRkeyAsksForACopyAndTheStreamLivesOn) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  Offer offer(b, pattern(20000, 1));
-  for (std::uint32_t& key : offer.keys.rkey) key ^= 0x5a5a5a;
-  const Op& pull = a.to(b).pull(offer.keys);
-  ASSERT_TRUE(run_until({&a, &b}, [&] { return pull.result != IBNEM_PENDING; }));
-  EXPECT_EQ(pull.result, IBNEM_USE_COPY);
+  Source source(b, pattern(20000, 1));
+  for (std::uint32_t& key : source.remote.rkey) key ^= 0x5a5a5a;
+  const Op& get = a.to(b).get(source.remote);
+  ASSERT_TRUE(run_until({&a, &b}, [&] { return get.result != IBNEM_PENDING; }));
+  EXPECT_EQ(get.result, IBNEM_USE_COPY);
   EXPECT_EQ(a.counter("copy_fallbacks"), 1U);
   EXPECT_TRUE(exchange(a, b));
 }

@@ -46,7 +46,7 @@ bool try_card(std::string_view text) {
   if (!identity) return false;
   require(wire::valid(*identity), "a card that decodes is valid");
   auto again = wire::decode_card(wire::encode_card(*identity));
-  require(again && again->key == identity->key, "a card survives a round trip");
+  require(again && again->cookie == identity->cookie, "a card survives a round trip");
   return true;
 }
 
@@ -58,24 +58,24 @@ void try_packets(Bytes input) {
   flow::ReceiveWindow in;
   out.set_size(kWindow);
   in.set_size(kWindow);
-  std::uint32_t retained = 0;
+  std::uint32_t retransmit_queue = 0;
   while (!input.empty()) {
     const std::size_t length = std::min(std::to_integer<std::size_t>(input[0]), input.size() - 1);
     const Bytes packet = input.subspan(1, length);
     input = input.subspan(1 + length);
-    for (; out.has_credit(); out.take()) ++retained;
+    for (; out.has_credit(); out.take()) ++retransmit_queue;
     wire::PacketHeader header{};
-    if (wire::BriefHeader brief{}; packet.size() == sizeof brief) {
-      std::memcpy(&brief, packet.data(), sizeof brief);
-      header = brief.expand(in.received(), out.sent());
+    if (wire::ImmediateHeader immediate{}; packet.size() == sizeof immediate) {
+      std::memcpy(&immediate, packet.data(), sizeof immediate);
+      header = immediate.expand(in.received(), out.sent());
     } else if (!wire::decode(packet.data(), packet.size(), header)) {
       continue;
     }
     if (!out.plausible(header.received, header.consumed)) continue;
     const std::uint32_t freed = out.update(header.received, header.consumed);
-    require(freed <= retained, "no more is acknowledged than was sent");
-    retained -= freed;
-    require(retained <= kWindow, "a sender keeps at most a window");
+    require(freed <= retransmit_queue, "no more is acknowledged than was sent");
+    retransmit_queue -= freed;
+    require(retransmit_queue <= kWindow, "a sender keeps at most a window");
     in.accept(header.sequence);
     require(in.received() - in.consumed() <= kWindow, "a receiver takes at most a window");
   }

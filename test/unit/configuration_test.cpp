@@ -289,8 +289,8 @@ TEST(MemoryPlan, StaysUnderItsCapOrSaysWhatItNeeds) {
   for (const std::uint64_t limit : {std::uint64_t{2} << 20, std::uint64_t{8} << 20, UINT64_MAX}) {
     auto plan = MemoryPlan::make(default_settings(), limit, 2, 80 << 10);
     ASSERT_TRUE(plan);
-    EXPECT_LE(plan->contact_bytes + plan->send.max_regions * plan->send.region_bytes() +
-                  2 * plan->receive.max_regions * plan->receive.region_bytes(),
+    EXPECT_LE(plan->cm_bytes + plan->send.max_slabs * plan->send.slab_bytes() +
+                  2 * plan->receive.max_slabs * plan->receive.slab_bytes(),
               std::min<std::uint64_t>(limit, 16 << 20));
   }
   EXPECT_TRUE(fails_with(MemoryPlan::make(default_settings(), 64 << 10, 1, 80 << 10), "ulimit -l"));

@@ -6,7 +6,7 @@
 #include "flow/credit_window.h"
 #include "flow/fill_level.h"
 #include "flow/idleness.h"
-#include "flow/send_slots.h"
+#include "flow/send_queue_entries.h"
 #include "property.h"
 
 namespace ibnem::flow {
@@ -28,8 +28,8 @@ TEST(CreditWindow, NeverOverrunsAndNeverSticks) {
     std::uint32_t sent = 0;
     std::uint32_t acked = 0;
     while (sent < 200) {
-      const bool parked = in.received() != in.consumed();
-      ASSERT_TRUE(out.has_credit() || !packets.empty() || parked || in.ack_due() || !acks.empty());
+      const bool backlog = in.received() != in.consumed();
+      ASSERT_TRUE(out.has_credit() || !packets.empty() || backlog || in.ack_due() || !acks.empty());
       const unsigned move = random() % 5;
       if (move == 0 && out.has_credit()) {
         packets.push_back(out.take());
@@ -37,7 +37,7 @@ TEST(CreditWindow, NeverOverrunsAndNeverSticks) {
       } else if (move == 1 && !packets.empty()) {
         ASSERT_EQ(in.accept(packets.front()), Verdict::kAccept);
         packets.pop_front();
-      } else if (move == 2 && parked) {
+      } else if (move == 2 && backlog) {
         in.consume(1);
       } else if (move == 3 && in.ack_due()) {
         acks.emplace_back(in.received(), in.consumed());
@@ -118,14 +118,14 @@ TEST(Backoff, DoublesWithJitterUpToItsCap) {
 }
 
 // Once all signaled requests have completed, every pair can post again.
-TEST(SendSlots, UnsignaledRequestsNeverExhaustTheBudget) {
+TEST(SendQueueEntries, UnsignaledRequestsNeverExhaustTheBudget) {
   for_all_seeds([](std::mt19937& random) {
     CqBudget budget{static_cast<std::uint32_t>(2 + random() % 64)};
     {
-      std::deque<SendSlots> pairs;
+      std::deque<SendQueueEntries> pairs;
       for (int i = 0; i < 20; ++i) pairs.emplace_back(1 + random() % 40, budget);
       for (int round = 0; round < 500; ++round) {
-        SendSlots& slots = pairs[random() % pairs.size()];
+        SendQueueEntries& slots = pairs[random() % pairs.size()];
         ASSERT_TRUE(slots.has_room());
         std::uint32_t signaled = slots.serial() - 100;
         for (unsigned burst = random() % 50; burst > 0 && slots.has_room(); --burst) {

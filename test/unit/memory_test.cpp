@@ -15,7 +15,7 @@ namespace {
 
 VbufPool full_pool() {
   VbufPool pool(PoolShape::fit(1000, 64 << 10));
-  while (pool.can_grow()) pool.add(std::move(*pool.make_region({})));
+  while (pool.can_grow()) pool.add(std::move(*pool.make_slab({})));
   return pool;
 }
 
@@ -31,7 +31,7 @@ TEST(VbufPool, HandsOutDistinctAlignedBuffersUpToItsCap) {
   EXPECT_EQ(pool.pinned_bytes(), 64U << 10);
 }
 
-TEST(VbufPool, GivesBackOnlyIdleRegions) {
+TEST(VbufPool, GivesBackOnlyIdleSlabs) {
   VbufPool pool = full_pool();
   std::vector<Vbuf*> held;
   while (pool.available() > 0) held.push_back(pool.acquire());

@@ -10,7 +10,7 @@ Identity any_identity(std::mt19937& random, std::size_t ports) {
   identity.ports.resize(ports);
   for (verbs::PortAddress& port : identity.ports) {
     port.gid[random() % 16] = random();
-    port.contact_qpn = random() % (1 << 24);
+    port.cm_qpn = random() % (1 << 24);
     port.lid = random();
     port.lmc = random() % 8;
     port.adapter = random() % verbs::kMaxAdapters;
@@ -24,7 +24,7 @@ Datagram any_datagram(std::mt19937& random, std::size_t ports) {
   Datagram datagram;
   datagram.type = static_cast<Type>(random() % 11);
   datagram.sender = any_identity(random, ports);
-  datagram.target_key = random();
+  datagram.target_cookie = random();
   datagram.path.local = random() % ports;
   datagram.epoch = random();
   datagram.resumes = random() % 2 != 0;
@@ -63,7 +63,7 @@ TEST(Datagram, RefusesAnotherVersionAndFieldsOutOfRange) {
            [](Datagram& d) { d.lane = kMaxLanes; },
            [](Datagram& d) { d.terms.window = 0; },
            [](Datagram& d) { d.terms.buffer_size = 16; },
-           [](Datagram& d) { d.position.slot = 1 << 24; },
+           [](Datagram& d) { d.position.id = 1 << 24; },
            [](Datagram& d) { d.sender.ports[0].adapter = verbs::kMaxAdapters; },
            [](Datagram& d) { d.sender.ports[0].mtu = 0; },
            [](Datagram& d) { d.sender.host = "a\nb"; },
@@ -109,18 +109,18 @@ TEST(Packet, LengthMustMatchItsKind) {
 }
 
 // A repeat may be a window old, and an acknowledgement two.
-TEST(Packet, ABriefHeaderExpandsToTheFullOne) {
+TEST(Packet, AnImmediateHeaderExpandsToTheFullOne) {
   for_all_seeds([](std::mt19937& random) {
-    constexpr std::uint32_t kWindow = BriefHeader::kLargestWindow;
-    const std::uint32_t slot = random() % (BriefHeader::kMostSlot + 1);
+    constexpr std::uint32_t kWindow = ImmediateHeader::kLargestWindow;
+    const std::uint32_t id = random() % (ImmediateHeader::kMaxConnectionId + 1);
     const std::uint32_t accepted = random() % 2 == 0 ? random() : random() % kWindow;
     const std::uint32_t sent = random() % 2 == 0 ? random() : random() % kWindow;
     for (std::uint32_t age = 0; age <= 2 * kWindow; ++age) {
       const std::uint32_t sequence = accepted + kWindow - age;
       const PacketHeader header =
-          BriefHeader::make(slot, sequence, sent - age).expand(accepted, sent);
+          ImmediateHeader::make(id, sequence, sent - age).expand(accepted, sent);
       EXPECT_EQ(std::tuple(header.target, header.sequence, header.received, header.consumed),
-                std::tuple(slot | PacketHeader::kData, sequence, sent - age, sent - age));
+                std::tuple(id | PacketHeader::kData, sequence, sent - age, sent - age));
     }
   });
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "connection/contact_port.h"
+#include "connection/cm_qp.h"
 #include "support/text.h"
 #include "transport/adapter.h"
 
@@ -17,7 +17,7 @@ Finding check_locked_memory(const Node& node) {
   const verbs::Selection& selection = node.selection;
   auto plan = transport::MemoryPlan::make(
       node.configuration.settings(), node.locked_limit, selection.devices.size(),
-      selection.ports.size() * connection::ContactPort::pinned_bytes());
+      selection.ports.size() * connection::CmQp::pinned_bytes());
   if (!plan) return {Finding::kFailed, subject, concat("a rank ", plan.error().message)};
   const std::uint64_t bytes = std::min(plan->cap, kAmpleLockedMemory);
   // The adapter has the last word: its own limits and a cgroup's are not in the rlimit.

@@ -80,8 +80,8 @@ void find_missing_ranks(const Job& job, std::vector<JobSummary::Trouble>& troubl
   if (!trouble.processes.empty()) troubles.push_back(std::move(trouble));
 }
 
-std::vector<JobSummary::Link> find_links(const Job& job) {
-  std::vector<JobSummary::Link> links;
+std::vector<JobSummary::RcQp> find_links(const Job& job) {
+  std::vector<JobSummary::RcQp> links;
   for (const Process& process : job.processes) {
     for (const auto& [name, count] : process.counts) {
       const auto parts = split(name, '/');

@@ -35,7 +35,7 @@ struct JobSummary {
     std::uint64_t most;
     std::string most_at;
   };
-  struct Link {
+  struct RcQp {
     std::string from;
     std::string port;
     std::string to;
@@ -50,7 +50,7 @@ struct JobSummary {
 
   std::size_t processes;
   std::vector<Row> rows;
-  std::vector<Link> links;  // the worst first
+  std::vector<RcQp> links;  // the worst first
   std::vector<Trouble> troubles;
   std::vector<std::string> skipped;
 };

@@ -169,7 +169,7 @@ void print_json(const JobSummary& summary) {
             {"processes", one.processes},
             {"remedy", one.remedy}};
   };
-  const auto link = [](const JobSummary::Link& one) -> Json {
+  const auto link = [](const JobSummary::RcQp& one) -> Json {
     return {{"from", one.from}, {"port", one.port}, {"to", one.to}, {"faults", one.faults}};
   };
   print({{"processes", summary.processes},

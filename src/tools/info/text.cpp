@@ -113,7 +113,7 @@ void print_text(const JobSummary& summary) {
     line("  ", trouble.remedy);
   }
   const std::size_t shown = std::min(summary.links.size(), 2 * kMostListed);
-  for (const JobSummary::Link& link : std::span(summary.links).first(shown)) {
+  for (const JobSummary::RcQp& link : std::span(summary.links).first(shown)) {
     line("link: ", link.from, ", port ", link.port, ", to ", link.to, ": ", link.faults,
          link.faults == 1 ? " fault" : " faults");
   }

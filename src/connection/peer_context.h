@@ -3,29 +3,29 @@
 #include <string>
 #include <tuple>
 
-#include "connection/carrier.h"
+#include "connection/connection_manager.h"
+#include "connection/data_path.h"
 #include "connection/paths.h"
 #include "connection/remote.h"
-#include "connection/site.h"
 
 namespace ibnem::connection {
 
 struct StreamName {
-  std::uint64_t peer_key;
+  std::uint64_t peer_cookie;
   wire::StreamKind kind;
   std::uint32_t incarnation;
 
   bool operator==(const StreamName&) const = default;
   bool operator<(const StreamName& other) const {
-    return std::tie(peer_key, kind, incarnation) <
-           std::tie(other.peer_key, other.kind, other.incarnation);
+    return std::tie(peer_cookie, kind, incarnation) <
+           std::tie(other.peer_cookie, other.kind, other.incarnation);
   }
 };
 
 // What all connections of one stream share: who is at the other end, and how to speak to them.
-struct Party {
-  Site& site;
-  Carrier& carrier;
+struct PeerContext {
+  ConnectionManager& cm;
+  DataPath& data_path;
   StreamName name;
   Remote remote;
   std::int32_t rank = -1;  // -1 until known
@@ -35,10 +35,10 @@ struct Party {
 
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
-  [[nodiscard]] PathMap paths() const { return {site.identity().ports, remote.ports()}; }
+  [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports()}; }
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
   void send(const wire::Datagram& datagram) const {
-    site.send(datagram, name.peer_key, remote.ports());
+    cm.send(datagram, name.peer_cookie, remote.ports());
   }
   // Lets the counter file say which link failed.
   void count_fault(wire::Path path) const;

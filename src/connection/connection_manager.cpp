@@ -1,4 +1,4 @@
-#include "connection/site.h"
+#include "connection/connection_manager.h"
 
 #include "connection/paths.h"
 #include "support/system.h"
@@ -8,39 +8,41 @@ namespace ibnem::connection {
 wire::StreamKind mirrored(wire::StreamKind kind) {
   using enum wire::StreamKind;
   if (kind == kPeer) return kPeer;
-  return kind == kDialed ? kAnswered : kDialed;
+  return kind == kConnect ? kAccept : kConnect;
 }
 
-Site::Site(const Settings& given, Counters& tally, Log& logger, std::vector<verbs::Port> ports)
+ConnectionManager::ConnectionManager(const Settings& given, Counters& tally, Log& logger,
+                                     std::vector<verbs::Port> ports)
     : settings(given),
       counters(tally),
       log(logger),
-      random(random_key()),
-      identity_{random_key(), 0, wire::tidy_host_name(host_name())},
+      random(random_cookie()),
+      identity_{random_cookie(), 0, wire::tidy_host_name(host_name())},
       ports_(std::move(ports)),
-      contacts_(ports_.size()),
+      cm_qps_(ports_.size()),
       generations_(ports_.size()) {
   for (const verbs::Port& port : ports_) identity_.ports.push_back(port.address);
 }
 
-void Site::publish(unsigned port) {
+void ConnectionManager::publish(unsigned port) {
   identity_.ports[port] = ports_[port].address;
   ++identity_.revision;
 }
 
-Failure Site::open_contacts(unsigned adapter, const std::shared_ptr<verbs::Device>& device) {
+Failure ConnectionManager::open_cm_qps(unsigned adapter,
+                                       const std::shared_ptr<verbs::Device>& device) {
   for (unsigned port = 0; port < ports_.size(); ++port) {
-    if (ports_[port].address.adapter != adapter || contacts_[port]) continue;
-    auto contact = ContactPort::create(device, ports_[port]);
-    if (!contact) return contact.error();
-    contacts_[port] = std::move(*contact);
-    ports_[port].address.contact_qpn = contacts_[port]->number();
+    if (ports_[port].address.adapter != adapter || cm_qps_[port]) continue;
+    auto cm_qp = CmQp::create(device, ports_[port]);
+    if (!cm_qp) return cm_qp.error();
+    cm_qps_[port] = std::move(*cm_qp);
+    ports_[port].address.cm_qpn = cm_qps_[port]->number();
     publish(port);
   }
   return {};
 }
 
-bool Site::refresh(unsigned port, const verbs::Device* device) {
+bool ConnectionManager::refresh(unsigned port, const verbs::Device* device) {
   const verbs::Port before = ports_[port];
   verbs::Port& now = ports_[port];
   const verbs::Port queried =
@@ -48,7 +50,7 @@ bool Site::refresh(unsigned port, const verbs::Device* device) {
   if (queried.address.active) {
     now = queried;
     now.address.adapter = before.address.adapter;
-    now.address.contact_qpn = before.address.contact_qpn;
+    now.address.cm_qpn = before.address.cm_qpn;
   } else {
     // A dead port's attributes mean little, and it will most likely come back as it was.
     now.address.active = false;
@@ -58,43 +60,44 @@ bool Site::refresh(unsigned port, const verbs::Device* device) {
                      now.address.gid != before.address.gid || now.gid_index != before.gid_index ||
                      now.pkey_index != before.pkey_index;
   if (!moved && now.address == before.address) return false;
-  if (moved) strand_pairs(port);
-  if (contacts_[port] && now.pkey_index != before.pkey_index) {
-    contacts_[port]->restart(now);  // on failure it asks for another
+  if (moved) strand_qps(port);
+  if (cm_qps_[port] && now.pkey_index != before.pkey_index) {
+    cm_qps_[port]->restart(now);  // on failure it asks for another
   }
   publish(port);
   return true;
 }
 
-void Site::send(wire::Datagram datagram, std::uint64_t key,
-                std::span<const verbs::PortAddress> ports) {
+void ConnectionManager::send(wire::Datagram datagram, std::uint64_t cookie,
+                             std::span<const verbs::PortAddress> ports) {
   const wire::Path path = datagram.path;
-  if (!PathMap{identity_.ports, ports}.usable(path) || !contacts_[path.local]) return;
-  const std::uint64_t quoted_key = datagram.sender.key;
+  if (!PathMap{identity_.ports, ports}.usable(path) || !cm_qps_[path.local]) return;
+  const std::uint64_t quoted_cookie = datagram.sender.cookie;
   datagram.sender = identity_;
-  if (datagram.refusal == wire::Refusal::kWrongKey) datagram.sender.key = quoted_key;
-  datagram.target_key = key;
+  if (datagram.refusal == wire::Refusal::kWrongCookie) datagram.sender.cookie = quoted_cookie;
+  datagram.target_cookie = cookie;
   datagram.group = group;
   datagram.rank = rank;
   const verbs::PortAddress& remote = ports[path.remote];
-  contacts_[path.local]->send(
+  cm_qps_[path.local]->send(
       datagram,
       verbs::address_vector(ports_[path.local], path.local_bits, remote, path.remote_bits),
-      remote.contact_qpn);
+      remote.cm_qpn);
 }
 
-void Site::answer(const wire::Datagram& question, wire::Type type, wire::Refusal refusal) {
+void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
+                               wire::Refusal refusal) {
   wire::Datagram datagram;
   datagram.type = type;
   datagram.refusal = refusal;
   // A stranger gets its wrong key back, by which it finds its stream, and does not learn ours.
-  datagram.sender.key = question.target_key;
+  datagram.sender.cookie = question.target_cookie;
   datagram.path = question.path.mirrored();
   datagram.kind = mirrored(question.kind);
   datagram.incarnation = question.incarnation;
   datagram.lane = question.lane;
   datagram.epoch = question.epoch;
-  send(datagram, question.sender.key, question.sender.ports);
+  send(datagram, question.sender.cookie, question.sender.ports);
 }
 
 }  // namespace ibnem::connection

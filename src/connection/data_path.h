@@ -16,10 +16,10 @@ struct Fault {
 };
 
 // What has happened on the data path since its connections last asked.
-struct News {
+struct Events {
   std::vector<Fault> faults;
   bool progressed = false;  // data moved, or a probe was answered
-  bool confirmed = false;   // a packet came on a pair that is not started yet
+  bool confirmed = false;   // a packet came on a QP that is not started yet
   bool has_work = false;    // something waits to be sent, acknowledged or read
   bool wants_rails = false;
   bool migration_test_due = false;
@@ -31,7 +31,7 @@ struct News {
 // A connected queue pair, as the data path needs to know it.
 struct Attachment {
   std::uint8_t lane;
-  std::shared_ptr<verbs::QueuePair> pair;
+  std::shared_ptr<verbs::QueuePair> qp;
   wire::Terms terms;  // as agreed
   wire::Position peer;
   std::uint8_t adapter;
@@ -40,19 +40,19 @@ struct Attachment {
 
 // The data path of one stream, as its connections see it. Each call takes the data lock briefly;
 // the connections themselves run, and make their slow verbs calls, outside it.
-class Carrier {
+class DataPath {
  public:
   enum class Purpose { kRail, kFirst, kEssential };
 
-  virtual ~Carrier() = default;
+  virtual ~DataPath() = default;
 
-  // The last few pairs of an adapter are kept for essential uses: accepting and recovering.
-  virtual Result<std::shared_ptr<verbs::QueuePair>> create_pair(unsigned adapter, Purpose) = 0;
+  // The last few QPs of an adapter are kept for essential uses: accepting and recovering.
+  virtual Result<std::shared_ptr<verbs::QueuePair>> create_qp(unsigned adapter, Purpose) = 0;
   [[nodiscard]] virtual wire::Terms terms(const verbs::Port& port) const = 0;
   virtual wire::Position position() = 0;
   virtual void acknowledge(wire::Position peer) = 0;
 
-  // The pair may receive from now on. Fails if the peer's position is impossible.
+  // The QP may receive from now on. Fails if the peer's position is impossible.
   virtual Failure attach(Attachment attachment) = 0;
   // It may send, beginning with whatever the peer has not received.
   virtual void start(std::uint8_t lane) = 0;
@@ -62,7 +62,7 @@ class Carrier {
   virtual void detach(std::uint8_t lane) = 0;
   // A zero-length RDMA read, which needs none of the peer's processor time.
   virtual void probe(std::uint8_t lane) = 0;
-  virtual News take_news() = 0;
+  virtual Events take_events() = 0;
 };
 
 }  // namespace ibnem::connection

@@ -5,7 +5,7 @@
 
 namespace ibnem::flow {
 
-// Work requests in flight on all pairs of one CQ. Any of them may be flushed, signaled or not, so
+// Work requests in flight on all QPs of one CQ. Any of them may be flushed, signaled or not, so
 // the CQ has an entry for each.
 struct CqBudget {
   std::uint32_t size = 0;
@@ -14,22 +14,22 @@ struct CqBudget {
   [[nodiscard]] bool exhausted() const { return used == size; }
 };
 
-// One send queue's slots, and which requests to signal. A slot comes free only when its own or a
-// later request's completion is polled.
-class SendSlots {
+// One send queue's entries, and which requests to signal. An entry comes free only when its own or
+// a later request's completion is polled.
+class SendQueueEntries {
  public:
-  SendSlots(std::uint32_t depth, CqBudget& budget)
+  SendQueueEntries(std::uint32_t depth, CqBudget& budget)
       : budget_(budget), depth_(depth), interval_(std::clamp(depth / 2, 1U, 16U)) {}
-  SendSlots(const SendSlots&) = delete;
-  SendSlots& operator=(const SendSlots&) = delete;
-  ~SendSlots() { complete(posted_); }
+  SendQueueEntries(const SendQueueEntries&) = delete;
+  SendQueueEntries& operator=(const SendQueueEntries&) = delete;
+  ~SendQueueEntries() { complete(posted_); }
 
   [[nodiscard]] bool has_room() const {
     return posted_ - completed_ < depth_ && !budget_.exhausted();
   }
 
-  // Takes a slot, and returns whether its request must be signaled. Past half the budget all are,
-  // since unsignaled requests on idle pairs hold their share for good.
+  // Takes an entry, and returns whether its request must be signaled. Past half the budget all are,
+  // since unsignaled requests on idle QPs hold their share for good.
   bool take(bool signal) {
     ++posted_;
     ++budget_.used;

@@ -14,32 +14,32 @@ namespace ibnem::connection {
 
 // One port's UD queue pair, with a CQ and buffers of its own so that no load on the SRQ can hold
 // up a handshake.
-class ContactPort {
+class CmQp {
  public:
-  static Result<std::unique_ptr<ContactPort>> create(const std::shared_ptr<verbs::Device>& device,
-                                                     const verbs::Port& port);
+  static Result<std::unique_ptr<CmQp>> create(const std::shared_ptr<verbs::Device>& device,
+                                              const verbs::Port& port);
   static std::size_t pinned_bytes();
 
   // Empties the queues and takes up the port's present partition key. The number stays.
   Failure restart(const verbs::Port& port);
-  [[nodiscard]] bool needs_restart() const { return broken_ || pair_->events.failure != nullptr; }
+  [[nodiscard]] bool needs_restart() const { return broken_ || qp_->events.failure != nullptr; }
 
   // A datagram may be lost anywhere, so callers resend on a timer, and this reports nothing.
   void send(const wire::Datagram& datagram, ibv_ah_attr vector, std::uint32_t qpn);
   // What has arrived. A malformed datagram is an empty entry.
   std::vector<std::optional<wire::Datagram>> receive();
 
-  [[nodiscard]] std::uint32_t number() const { return pair_->number(); }
+  [[nodiscard]] std::uint32_t number() const { return qp_->number(); }
   [[nodiscard]] const verbs::CompletionQueue& queue() const { return *queue_; }
 
  private:
   static constexpr unsigned kReceives = 64;
   static constexpr unsigned kSends = 32;
   static constexpr std::size_t kGrhSize = sizeof(ibv_grh);
-  static constexpr std::size_t kSlotSize = kGrhSize + wire::kMaxDatagram;
+  static constexpr std::size_t kBufferSize = kGrhSize + wire::kMaxDatagram;
 
-  [[nodiscard]] std::byte* slot(std::size_t index) const {
-    return pages_->data() + index * kSlotSize;
+  [[nodiscard]] std::byte* buffer_at(std::size_t index) const {
+    return pages_->data() + index * kBufferSize;
   }
   [[nodiscard]] ibv_sge segment(std::size_t index, std::size_t bytes) const;
   Failure post_receive(std::size_t index);
@@ -47,8 +47,8 @@ class ContactPort {
 
   std::unique_ptr<memory::PinnedPages> pages_;
   std::unique_ptr<verbs::CompletionQueue> queue_;
-  std::array<verbs::AddressHandle, kSends> sending_;  // set while its slot is in flight
-  std::shared_ptr<verbs::QueuePair> pair_;
+  std::array<verbs::AddressHandle, kSends> sending_;  // set while its buffer is in flight
+  std::shared_ptr<verbs::QueuePair> qp_;
   std::vector<std::optional<wire::Datagram>> inbox_;
   bool broken_ = false;
 };
