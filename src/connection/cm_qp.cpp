@@ -28,20 +28,20 @@ Result<std::unique_ptr<CmQp>> CmQp::create(const std::shared_ptr<verbs::Device>&
   auto qp = verbs::QueuePair::create(device, wanted);
   if (!qp) return qp.error();
   cm_qp->qp_ = std::move(*qp);
-  if (auto failure = cm_qp->restart(port); failure && port.address.active) return *failure;
+  if (auto status = cm_qp->restart(port); !status && port.address.active) return status.error();
   return cm_qp;
 }
 
-Failure CmQp::restart(const verbs::Port& port) {
+Status CmQp::restart(const verbs::Port& port) {
   broken_ = true;
-  if (auto failure = qp_->start_datagrams(port)) return failure;
+  if (auto status = qp_->start_datagrams(port); !status) return status;
   qp_->events = {};
   ibv_wc stale{};
   while (ibv_poll_cq(queue_->get(), 1, &stale) > 0) continue;
   sending_ = {};
-  if (auto failure = queue_->arm()) return failure;
+  if (auto status = queue_->arm(); !status) return status;
   for (std::size_t index = 0; index < kReceives; ++index) {
-    if (auto failure = post_receive(index)) return failure;
+    if (auto status = post_receive(index); !status) return status;
   }
   broken_ = false;
   return {};
@@ -52,7 +52,7 @@ ibv_sge CmQp::segment(std::size_t index, std::size_t bytes) const {
           pages_->registration().region(0)->lkey};
 }
 
-Failure CmQp::post_receive(std::size_t index) {
+Status CmQp::post_receive(std::size_t index) {
   ibv_sge buffer = segment(index, kBufferSize);
   ibv_recv_wr request{index, nullptr, &buffer, 1};
   ibv_recv_wr* rejected = nullptr;
@@ -90,14 +90,14 @@ void CmQp::reap() {
     } else {
       const std::size_t bytes = std::clamp<std::size_t>(completion.byte_len, kGrhSize, kBufferSize);
       inbox_.push_back(wire::decode({buffer_at(completion.wr_id) + kGrhSize, bytes - kGrhSize}));
-      broken_ = post_receive(completion.wr_id).has_value();
+      broken_ = !post_receive(completion.wr_id);
     }
   }
 }
 
 std::vector<std::optional<wire::Datagram>> CmQp::receive() {
   queue_->clear_events();
-  if (queue_->arm()) broken_ = true;
+  if (!queue_->arm()) broken_ = true;
   reap();
   return std::exchange(inbox_, {});
 }

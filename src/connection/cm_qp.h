@@ -21,7 +21,7 @@ class CmQp {
   static std::size_t pinned_bytes();
 
   // Empties the queues and takes up the port's present partition key. The number stays.
-  Failure restart(const verbs::Port& port);
+  Status restart(const verbs::Port& port);
   [[nodiscard]] bool needs_restart() const { return broken_ || qp_->events.failure != nullptr; }
 
   // A datagram may be lost anywhere, so callers resend on a timer, and this reports nothing.
@@ -42,7 +42,7 @@ class CmQp {
     return pages_->data() + index * kBufferSize;
   }
   [[nodiscard]] ibv_sge segment(std::size_t index, std::size_t bytes) const;
-  Failure post_receive(std::size_t index);
+  Status post_receive(std::size_t index);
   void reap();
 
   std::unique_ptr<memory::PinnedPages> pages_;

@@ -78,16 +78,16 @@ bool Connection::connect_qp(const wire::Datagram& peer) {
   const Settings& settings = context_.cm.settings;
   const wire::Terms terms = agree(context_.data_path.terms(local), peer.terms);
   mtu_ = std::min(local.address.mtu, remote.mtu);
-  Failure failure =
+  Status status =
       qp_->connect(local, {vector(path_), peer.qpn, peer.psn, psn_, mtu_, terms.read_depth,
                            static_cast<std::uint8_t>(settings.ack_timeout),
                            static_cast<std::uint8_t>(settings.retry_count)});
-  if (!failure) {
-    failure = context_.data_path.attach(
+  if (status) {
+    status = context_.data_path.attach(
         {lane_, qp_, terms, peer.position, local.address.adapter, remote.adapter});
   }
-  if (failure) {
-    obstacle_ = failure->message;
+  if (!status) {
+    obstacle_ = status.error().message;
     drop(lane_ == 0 ? State::kError : State::kDown);
     return false;
   }

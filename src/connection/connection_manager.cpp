@@ -29,8 +29,8 @@ void ConnectionManager::publish(unsigned port) {
   ++identity_.revision;
 }
 
-Failure ConnectionManager::open_cm_qps(unsigned adapter,
-                                       const std::shared_ptr<verbs::Device>& device) {
+Status ConnectionManager::open_cm_qps(unsigned adapter,
+                                      const std::shared_ptr<verbs::Device>& device) {
   for (unsigned port = 0; port < ports_.size(); ++port) {
     if (ports_[port].address.adapter != adapter || cm_qps_[port]) continue;
     auto cm_qp = CmQp::create(device, ports_[port]);
@@ -62,7 +62,7 @@ bool ConnectionManager::refresh(unsigned port, const verbs::Device* device) {
   if (!moved && now.address == before.address) return false;
   if (moved) strand_qps(port);
   if (cm_qps_[port] && now.pkey_index != before.pkey_index) {
-    cm_qps_[port]->restart(now);  // on failure it asks for another
+    cm_qps_[port]->restart(now).ignore();  // on failure it asks for another
   }
   publish(port);
   return true;

@@ -19,7 +19,7 @@ class ConnectionManager {
                     std::vector<verbs::Port> ports);
 
   // Gives each of the adapter's ports a contact QP, if it has none.
-  Failure open_cm_qps(unsigned adapter, const std::shared_ptr<verbs::Device>& device);
+  Status open_cm_qps(unsigned adapter, const std::shared_ptr<verbs::Device>& device);
   void close_cm_qp(unsigned port) { cm_qps_[port].reset(); }
   // Queries a port again; with no device, the port is dead. Returns whether it changed.
   bool refresh(unsigned port, const verbs::Device* device);

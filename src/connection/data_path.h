@@ -53,7 +53,7 @@ class DataPath {
   virtual void acknowledge(wire::Position peer) = 0;
 
   // The QP may receive from now on. Fails if the peer's position is impossible.
-  virtual Failure attach(Attachment attachment) = 0;
+  virtual Status attach(Attachment attachment) = 0;
   // It may send, beginning with whatever the peer has not received.
   virtual void start(std::uint8_t lane) = 0;
   // Says where it runs, which sets its share of a striped read.

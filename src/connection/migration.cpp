@@ -77,7 +77,7 @@ bool Connection::load_alternate(wire::Path path) {
     return false;
   }
   // A failure leaves reconnecting as the way out, and the leader proposes again.
-  if (qp_->load_alternate(ports[path.local], vector(path), context_.cm.settings.ack_timeout)) {
+  if (!qp_->load_alternate(ports[path.local], vector(path), context_.cm.settings.ack_timeout)) {
     return false;
   }
   migration_.alternate = path;
@@ -140,7 +140,7 @@ bool Connection::migrate(TimePoint now) {
   const wire::Path before = path_;
   read_migration_state(now);
   if (path_ == before && migration_.phase == Migration::Phase::kArmed &&
-      context_.paths().promising(migration_.alternate) && !qp_->force_migration()) {
+      context_.paths().promising(migration_.alternate) && qp_->force_migration()) {
     read_migration_state(now);
   }
   return path_ != before && context_.paths().promising(path_);

@@ -19,7 +19,7 @@ Registration::Mr Registration::exchange(unsigned adapter, Mr mr) {
   return mr;
 }
 
-Failure Registration::add(const verbs::Devices& devices) {
+Status Registration::add(const verbs::Devices& devices) {
   for (unsigned adapter = 0; adapter < devices.size(); ++adapter) {
     if (!devices[adapter] || valid_on(adapter, devices[adapter].get())) continue;
     auto mr = make_mr(devices[adapter]);
@@ -46,10 +46,10 @@ Result<std::unique_ptr<PinnedPages>> PinnedPages::create(std::size_t bytes,
   }
   verbs::attract_pages(devices, start, bytes);
   std::unique_ptr<PinnedPages> pages(new PinnedPages(static_cast<std::byte*>(start), bytes));
-  if (const auto failure = pages->registration_.add(devices)) {
+  if (const auto status = pages->registration_.add(devices); !status) {
     rlimit limit{};
     const bool limited = getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-    return Error{concat("cannot pin another ", format_bytes(bytes), ": ", failure->message,
+    return Error{concat("cannot pin another ", format_bytes(bytes), ": ", status.error().message,
                         ". The locked-memory limit is ",
                         limited ? format_bytes(limit.rlim_cur) : "unlimited",
                         "; it should be raised with \"ulimit -l unlimited\" on compute nodes.")};

@@ -22,7 +22,7 @@ class Registration {
   };
 
   // Registers with each of `devices` that is not null. Stops at the first failure.
-  Failure add(const verbs::Devices& devices);
+  Status add(const verbs::Devices& devices);
 
   // In two steps, so that the slow one can run outside a lock. Returns the pin it replaces.
   [[nodiscard]] Result<Mr> make_mr(const std::shared_ptr<verbs::Device>& device) const;

@@ -20,7 +20,7 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
   auto registration = std::make_shared<Registration>(
       reinterpret_cast<void*>(pages.start), pages.size(),
       use == Use::kSource ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
-  while (registration->add(devices)) {
+  while (!registration->add(devices)) {
     if (entries_.empty()) return nullptr;
     for (auto evict = (entries_.size() + 1) / 2; evict > 0; --evict) erase(entries_.begin());
   }

@@ -11,8 +11,8 @@
 
 namespace ibnem {
 
-Failure write_counters(const Counters& counters, const LinkFaults& faults,
-                       const std::string& folder, int rank) {
+Status write_counters(const Counters& counters, const LinkFaults& faults, const std::string& folder,
+                      int rank) {
   nlohmann::json object{{"rank", rank}};
   for (const Counter& counter : counter_table()) object[counter.name] = counters.*counter.member;
   for (const auto& [link, count] : faults) object[concat(kLinkFaultPrefix, link)] = count;

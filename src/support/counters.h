@@ -68,7 +68,7 @@ using LinkFaults = std::map<std::string, std::uint64_t>;
 inline constexpr std::string_view kLinkFaultPrefix = "faults/";
 
 // Writes these and the rank as one flat JSON object, to a new file in `folder`.
-Failure write_counters(const Counters& counters, const LinkFaults& faults,
-                       const std::string& folder, int rank);
+Status write_counters(const Counters& counters, const LinkFaults& faults, const std::string& folder,
+                      int rank);
 
 }  // namespace ibnem

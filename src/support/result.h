@@ -12,8 +12,21 @@ struct Error {
   std::string message;
 };
 
-// The outcome of a call that returns nothing: empty on success.
-using Failure = std::optional<Error>;
+// Every call that can fail returns a Status, or a Result if it also has a value. Both are true on
+// success, and the compiler warns when one is dropped.
+class [[nodiscard]] Status {
+ public:
+  Status() = default;
+  Status(Error error) : error_(std::move(error)) {}
+
+  explicit operator bool() const { return !error_; }
+  [[nodiscard]] const Error& error() const { return error_.value(); }
+  // Drops it on purpose. The caller says why that is safe.
+  void ignore() const {}
+
+ private:
+  std::optional<Error> error_;
+};
 
 template <typename T>
 class [[nodiscard]] Result {

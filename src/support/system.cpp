@@ -41,7 +41,7 @@ void EventFd::clear() const {
   eventfd_read(fd_.get(), &rings);
 }
 
-Failure make_nonblocking(int fd) {
+Status make_nonblocking(int fd) {
   const int flags = fcntl(fd, F_GETFL);
   if (flags >= 0 && fcntl(fd, F_SETFL, flags | O_NONBLOCK) == 0) return {};
   return Error{concat("cannot make an event channel non-blocking: ", describe_errno(errno))};

@@ -41,7 +41,7 @@ class EventFd {
   UniqueFd fd_;
 };
 
-Failure make_nonblocking(int fd);
+Status make_nonblocking(int fd);
 // Starts a thread for short, urgent work. It takes no signals: those belong to the application.
 Result<std::thread> start_thread(const char* name, std::function<void()> body);
 std::string host_name();

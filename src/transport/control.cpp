@@ -11,12 +11,12 @@ constexpr Duration kOtherThreadsCheck = 100ms;
 
 }  // namespace
 
-Failure Control::open_adapters() {
-  if (auto failure = engine_.grow_send_pool(Clock::now())) return failure;
+Status Control::open_adapters() {
+  if (auto status = engine_.grow_send_pool(Clock::now()); !status) return status;
   for (const auto& adapter : engine_.adapters()) {
     const std::shared_ptr<verbs::Device> device = engine_.devices()[adapter->index];
-    if (auto failure = cm_.open_cm_qps(adapter->index, device)) return failure;
-    if (auto failure = engine_.open_queues(*adapter, device)) return failure;
+    if (auto status = cm_.open_cm_qps(adapter->index, device); !status) return status;
+    if (auto status = engine_.open_queues(*adapter, device); !status) return status;
   }
   return {};
 }
@@ -68,7 +68,7 @@ Wait Control::serve(unsigned index, const Wait& woken) {
     engine_.tick(now);
   }
   const TimePoint due = directory_.run(Clock::now());
-  engine_.grow_send_pool(now);  // if it cannot, sends wait for the buffers that it has
+  engine_.grow_send_pool(now).ignore();  // if it cannot, sends wait for the buffers that it has
   const bool flushing = engine_.reap_links(now);
 
   engine_.wake_caller_if_due();

@@ -16,7 +16,7 @@ class Control {
       : engine_(engine), cm_(cm), directory_(engine, cm) {}
 
   // Before the service threads start.
-  Failure open_adapters();
+  Status open_adapters();
   // One turn of an adapter's service thread. The first adapter's also keeps the timers.
   Wait serve(unsigned adapter, const Wait& woken);
 

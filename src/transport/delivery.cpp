@@ -18,7 +18,7 @@ void Engine::sleep(Duration longest) {
   Lock lock(mutex_);
   for (const auto& adapter : adapters_) {
     if (adapter->polled == nullptr) continue;
-    if (adapter->completions->arm()) adapter->queues_failed = true;
+    if (!adapter->completions->arm()) adapter->queues_failed = true;
     if (drain(*adapter) != 0) return;
   }
   if (!ready_.empty() && backlog_ == 0) return;  // a stream that is yet to be bound stays listed

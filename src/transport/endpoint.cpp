@@ -51,8 +51,8 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
 
   std::unique_ptr<Endpoint> self(
       new Endpoint(config, settings, selection, *plan, std::move(wakeups)));
-  if (auto failure = self->control_.open_adapters()) {
-    return Error{concat("cannot start: ", failure->message)};
+  if (auto status = self->control_.open_adapters(); !status) {
+    return Error{concat("cannot start: ", status.error().message)};
   }
   self->card_ = wire::encode_card(self->cm_.identity());
   const std::string cache = self->start_cache(locked_limit);
@@ -95,8 +95,8 @@ void Endpoint::finalize() {
   }
   if (settings_.stats_dir.empty()) return;
   const LinkFaults faults = control_.with_directory([this](Directory&) { return cm_.faults; });
-  if (auto failure = write_counters(counters(), faults, settings_.stats_dir, cm_.rank)) {
-    log_.say(failure->message);
+  if (auto status = write_counters(counters(), faults, settings_.stats_dir, cm_.rank); !status) {
+    log_.say(status.error().message);
   }
 }
 

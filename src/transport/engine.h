@@ -63,14 +63,14 @@ class Engine {
   bool reap_links(TimePoint now, const Adapter* failed = nullptr);
 
   // For the service threads: upkeep.cpp.
-  Failure open_queues(Adapter& adapter, const std::shared_ptr<verbs::Device>& device);
+  Status open_queues(Adapter& adapter, const std::shared_ptr<verbs::Device>& device);
   void suspend(Adapter& adapter);
   void close_queues(Adapter& adapter, bool device_too);
   void on_limit_event(Adapter& adapter, TimePoint now);
   void on_completion_event(Adapter& adapter);
   void collect_completions();
   void tick(TimePoint now);
-  Failure grow_send_pool(TimePoint now);
+  Status grow_send_pool(TimePoint now);
   // In records.cpp. Returns when to call it again.
   TimePoint flush_if_due(TimePoint now);
   // In delivery.cpp.
@@ -155,10 +155,10 @@ class Engine {
   void destroy_link(RcQp& link);
 
   // upkeep.cpp; these take the lock themselves
-  Failure grow(memory::VbufPool& pool, const verbs::Devices& devices);
-  Failure replenish(Adapter& adapter);
-  Failure register_pool(memory::VbufPool& pool, unsigned adapter,
-                        const std::shared_ptr<verbs::Device>& device);
+  Status grow(memory::VbufPool& pool, const verbs::Devices& devices);
+  Status replenish(Adapter& adapter);
+  Status register_pool(memory::VbufPool& pool, unsigned adapter,
+                       const std::shared_ptr<verbs::Device>& device);
   void watch_completions(Adapter& adapter);
   void sweep_pools();
   [[nodiscard]] std::uint64_t pinned_bytes() const;
@@ -213,7 +213,7 @@ class Engine::DataPath final : public connection::DataPath {
   [[nodiscard]] wire::Terms terms(const verbs::Port& port) const override;
   wire::Position position() override;
   void acknowledge(wire::Position peer) override;
-  Failure attach(connection::Attachment attachment) override;
+  Status attach(connection::Attachment attachment) override;
   void start(std::uint8_t lane) override;
   void route(std::uint8_t lane, std::uint8_t port, std::uint16_t gigabits) override;
   void detach(std::uint8_t lane) override;

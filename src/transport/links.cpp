@@ -60,7 +60,7 @@ void Engine::DataPath::acknowledge(wire::Position peer) {
   }
 }
 
-Failure Engine::DataPath::attach(connection::Attachment attachment) {
+Status Engine::DataPath::attach(connection::Attachment attachment) {
   Adapter& adapter = *stream_.engine.adapters_[attachment.adapter];
   auto made = std::make_unique<RcQp>(stream_, attachment, adapter.send_depth, adapter.budget);
   const Lock lock(stream_.engine.mutex_);
@@ -118,7 +118,7 @@ void Engine::DataPath::detach(std::uint8_t lane) {
   if (lane == 0) stream_.inbound = stream_.outbound = nullptr;
   stream_.asked_for_link = false;
   lock.unlock();
-  const bool flushes = !retired.pair->move_to_error();
+  const bool flushes = static_cast<bool>(retired.pair->move_to_error());
   retired.destroy_by = Clock::now() + (flushes ? kLongestFlush : 0ms);
   stream_.engine.dying_.push_back(&retired);
 }

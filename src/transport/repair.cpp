@@ -92,11 +92,11 @@ void Control::repair(Adapter& adapter, TimePoint now) {
     const verbs::Port& state = cm_.ports()[port];
     if (cm_qp == nullptr) {
       // Its number changes, and the streams tell their peers.
-      if (!cm_.open_cm_qps(adapter.index, engine_.devices()[adapter.index])) {
+      if (cm_.open_cm_qps(adapter.index, engine_.devices()[adapter.index])) {
         directory_.wake_all();
       }
     } else if (cm_qp->needs_restart() && state.address.active) {
-      cm_qp->restart(state);  // on failure it asks for another
+      cm_qp->restart(state).ignore();  // on failure it asks for another
     }
     if (check && !state.address.active) health.ports_changed = true;
   }
@@ -136,7 +136,7 @@ void Control::put_back_in_use(Adapter& adapter, TimePoint now) {
     if (!reopened) return;
     device = std::move(*reopened);
   }
-  if (engine_.open_queues(adapter, device)) {
+  if (!engine_.open_queues(adapter, device)) {
     engine_.close_queues(adapter, false);
     return;
   }

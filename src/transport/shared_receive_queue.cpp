@@ -44,7 +44,7 @@ bool SharedReceiveQueue::refill() {
   return true;
 }
 
-Failure SharedReceiveQueue::arm() const {
+Status SharedReceiveQueue::arm() const {
   ibv_srq_attr attributes{0, 0, level.limit()};
   return verbs::check(ibv_modify_srq(get(), &attributes, IBV_SRQ_LIMIT), "ibv_modify_srq");
 }

@@ -27,7 +27,7 @@ class SharedReceiveQueue {
   // Posts the deficit in chains, as far as the pool reaches. False if the queue refuses.
   bool refill();
   // The event is one-shot, and an empty queue never raises it: refill first.
-  [[nodiscard]] Failure arm() const;
+  Status arm() const;
 
   [[nodiscard]] ibv_srq* get() const { return queue_.get(); }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }

@@ -10,8 +10,8 @@ constexpr Duration kPauseAfterFailedGrowth = 100ms;
 
 }  // namespace
 
-Failure Engine::register_pool(memory::VbufPool& pool, unsigned adapter,
-                              const std::shared_ptr<verbs::Device>& device) {
+Status Engine::register_pool(memory::VbufPool& pool, unsigned adapter,
+                             const std::shared_ptr<verbs::Device>& device) {
   for (const auto& slab : pool.slabs()) {
     memory::Registration& registration = slab->pages->registration();
     if (registration.valid_on(adapter, device.get())) continue;
@@ -25,9 +25,10 @@ Failure Engine::register_pool(memory::VbufPool& pool, unsigned adapter,
   return {};
 }
 
-Failure Engine::open_queues(Adapter& adapter, const std::shared_ptr<verbs::Device>& device) {
-  if (auto failure = register_pool(send_pool_, adapter.index, device)) return failure;
-  if (auto failure = register_pool(adapter.receives.pool, adapter.index, device)) return failure;
+Status Engine::open_queues(Adapter& adapter, const std::shared_ptr<verbs::Device>& device) {
+  if (auto status = register_pool(send_pool_, adapter.index, device); !status) return status;
+  if (auto status = register_pool(adapter.receives.pool, adapter.index, device); !status)
+    return status;
   auto completions = verbs::CompletionQueue::create(
       device, static_cast<int>(adapter.budget.size + adapter.receives.level.capacity()));
   if (!completions) return completions.error();
@@ -46,8 +47,8 @@ Failure Engine::open_queues(Adapter& adapter, const std::shared_ptr<verbs::Devic
   adapter.limit_armed = false;
   lock.unlock();
   // A smaller SRQ will do until memory can be had, and an empty one will not.
-  Failure failure = replenish(adapter);
-  return adapter.receives.pool.size() == 0 ? failure : std::nullopt;
+  Status status = replenish(adapter);
+  return adapter.receives.pool.size() == 0 ? status : Status{};
 }
 
 void Engine::suspend(Adapter& adapter) {
@@ -67,8 +68,8 @@ void Engine::close_queues(Adapter& adapter, bool device_too) {
   }
   lock.unlock();
   if (device_too) {
-    register_pool(send_pool_, adapter.index, nullptr);
-    register_pool(adapter.receives.pool, adapter.index, nullptr);
+    register_pool(send_pool_, adapter.index, nullptr).ignore();
+    register_pool(adapter.receives.pool, adapter.index, nullptr).ignore();
   }
 }
 
@@ -78,7 +79,7 @@ std::uint64_t Engine::pinned_bytes() const {
   return bytes;
 }
 
-Failure Engine::grow(memory::VbufPool& pool, const verbs::Devices& devices) {
+Status Engine::grow(memory::VbufPool& pool, const verbs::Devices& devices) {
   auto slab = pool.make_slab(devices);
   if (!slab) return slab.error();
   const Lock lock(mutex_);
@@ -87,7 +88,7 @@ Failure Engine::grow(memory::VbufPool& pool, const verbs::Devices& devices) {
   return {};
 }
 
-Failure Engine::grow_send_pool(TimePoint now) {
+Status Engine::grow_send_pool(TimePoint now) {
   if (now < growth_paused_until_) return {};
   Lock lock(mutex_);
   if (!std::exchange(wants_growth_, false)) return {};
@@ -95,9 +96,9 @@ Failure Engine::grow_send_pool(TimePoint now) {
   for (std::size_t left = 1 + send_pool_.slabs().size() / 2; left > 0; --left) {
     if (!send_pool_.can_grow()) break;
     lock.unlock();
-    if (auto failure = grow(send_pool_, devices_)) {
+    if (auto status = grow(send_pool_, devices_); !status) {
       growth_paused_until_ = now + kPauseAfterFailedGrowth;
-      return failure;
+      return status;
     }
     lock.lock();
     retry_blocked(Actor::kService);
@@ -107,29 +108,29 @@ Failure Engine::grow_send_pool(TimePoint now) {
 
 // Posts the deficit, re-arms the limit, and counts again: what arrived before the arming raises
 // no event.
-Failure Engine::replenish(Adapter& adapter) {
+Status Engine::replenish(Adapter& adapter) {
   SharedReceiveQueue& receives = adapter.receives;
   verbs::Devices own(devices_.size());
   own[adapter.index] = devices_[adapter.index];
-  Failure failure;
+  Status status;
   Lock lock(mutex_);
   counters_.srq_fill_peak =
       std::max<std::uint64_t>(counters_.srq_fill_peak, receives.level.level());
   drain_all(adapter);
   refill(adapter);
-  while (!failure && receives.short_of_buffers() && receives.pool.can_grow()) {
+  while (status && receives.short_of_buffers() && receives.pool.can_grow()) {
     lock.unlock();
-    failure = grow(receives.pool, own);
+    status = grow(receives.pool, own);
     lock.lock();
     refill(adapter);
   }
-  if (adapter.limit_armed || receives.posted() < receives.level.limit()) return failure;
+  if (adapter.limit_armed || receives.posted() < receives.level.limit()) return status;
   lock.unlock();
-  adapter.limit_armed = !receives.arm();  // else the next tick tries again
+  adapter.limit_armed = static_cast<bool>(receives.arm());  // else the next tick tries again
   lock.lock();
   drain_all(adapter);
   refill(adapter);
-  return failure;
+  return status;
 }
 
 void Engine::on_limit_event(Adapter& adapter, TimePoint now) {
@@ -139,11 +140,11 @@ void Engine::on_limit_event(Adapter& adapter, TimePoint now) {
   adapter.limit_armed = false;
   adapter.receives.level.on_limit_event(now);
   lock.unlock();
-  replenish(adapter);
+  replenish(adapter).ignore();
 }
 
 void Engine::watch_completions(Adapter& adapter) {
-  if (adapter.completions->arm()) adapter.queues_failed = true;
+  if (!adapter.completions->arm()) adapter.queues_failed = true;
   const Lock lock(mutex_);
   drain_all(adapter);
 }
@@ -178,7 +179,7 @@ void Engine::tick(TimePoint now) {
                          (receives.short_of_buffers() && receives.pool.can_grow() && !away);
     if (starved || !adapter->limit_armed) {
       lock.unlock();
-      replenish(*adapter);
+      replenish(*adapter).ignore();
       lock.lock();
     }
   }

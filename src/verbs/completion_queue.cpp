@@ -11,7 +11,7 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(std::shared_ptr
   ibv_context* context = queue->device_->context();
   queue->channel_.reset(ibv_create_comp_channel(context));
   if (!queue->channel_) return last_error("ibv_create_comp_channel");
-  if (auto failure = make_nonblocking(queue->fd())) return *failure;
+  if (auto status = make_nonblocking(queue->fd()); !status) return status.error();
   queue->queue_.reset(ibv_create_cq(context, entries, nullptr, queue->channel_.get(), 0));
   if (!queue->queue_) return last_error("ibv_create_cq");
   return queue;
@@ -23,7 +23,7 @@ void CompletionQueue::clear_events() const {
   while (ibv_get_cq_event(channel_.get(), &source, &unused) == 0) ibv_ack_cq_events(source, 1);
 }
 
-Failure CompletionQueue::arm() const {
+Status CompletionQueue::arm() const {
   return check(ibv_req_notify_cq(get(), 0), "ibv_req_notify_cq");
 }
 

@@ -14,7 +14,7 @@ class CompletionQueue {
   [[nodiscard]] int fd() const { return channel_->fd; }
   void clear_events() const;
   // Asks for an event at the next completion. Poll afterwards.
-  [[nodiscard]] Failure arm() const;
+  Status arm() const;
 
  private:
   std::shared_ptr<Device> device_;

@@ -77,10 +77,11 @@ Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
   device->locality_ = Locality(*entry);
   device->context_.reset(ibv_open_device(*entry));
   if (!device->context_) return explain_failed_open(**entry);
-  if (auto failure = make_nonblocking(device->context_->async_fd)) return *failure;
-  if (auto failure =
-          check(ibv_query_device(device->context(), &device->limits_), "ibv_query_device")) {
-    return *failure;
+  if (auto status = make_nonblocking(device->context_->async_fd); !status) return status.error();
+  if (auto status =
+          check(ibv_query_device(device->context(), &device->limits_), "ibv_query_device");
+      !status) {
+    return status.error();
   }
   device->domain_.reset(ibv_alloc_pd(device->context()));
   if (!device->domain_) return last_error("ibv_alloc_pd");

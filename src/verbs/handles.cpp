@@ -4,13 +4,13 @@
 
 namespace ibnem::verbs {
 
-Failure check(int status, std::string_view call) {
-  if (status == 0) return {};
-  return Error{concat(call, " failed: ", describe_errno(status > 0 ? status : errno))};
+Status check(int code, std::string_view call) {
+  if (code == 0) return {};
+  return Error{concat(call, " failed: ", describe_errno(code > 0 ? code : errno))};
 }
 
 Error last_error(std::string_view call) {
-  return *check(-1, call);
+  return check(-1, call).error();
 }
 
 }  // namespace ibnem::verbs

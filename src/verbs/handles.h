@@ -12,7 +12,7 @@
 namespace ibnem::verbs {
 
 // For calls that return 0, or else an errno value, or else -1 with errno set.
-Failure check(int status, std::string_view call);
+Status check(int code, std::string_view call);
 // For calls that have just returned null.
 Error last_error(std::string_view call);
 

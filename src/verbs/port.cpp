@@ -22,7 +22,7 @@ std::uint16_t gigabits(const ibv_port_attr& attributes) {
                                                              : 1;
 }
 
-Failure choose_gid(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
+Status choose_gid(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
   std::optional<ibv_gid_entry> best;
   // On InfiniBand the first entry is the port's own.
   if (wanted == kAuto && !port.address.ethernet) wanted = 0;
@@ -41,13 +41,14 @@ Failure choose_gid(const Device& device, int table_length, std::uint64_t wanted,
   return {};
 }
 
-Failure choose_pkey(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
+Status choose_pkey(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
   std::vector<std::uint16_t> table;
   for (int index = 0; index < table_length; ++index) {
     __be16 key = 0;
-    if (auto failure =
-            check(ibv_query_pkey(device.context(), port.number, index, &key), "ibv_query_pkey")) {
-      return failure;
+    if (auto status =
+            check(ibv_query_pkey(device.context(), port.number, index, &key), "ibv_query_pkey");
+        !status) {
+      return status;
     }
     table.push_back(be16toh(key));
     if (wanted == kAuto && table.back() > kFullMember) break;  // each query is a file read
@@ -61,11 +62,12 @@ Failure choose_pkey(const Device& device, int table_length, std::uint64_t wanted
   return {};
 }
 
-Failure fill(const Device& device, const Settings& settings, Port& port) {
+Status fill(const Device& device, const Settings& settings, Port& port) {
   ibv_port_attr attributes{};
-  if (auto failure =
-          check(ibv_query_port(device.context(), port.number, &attributes), "ibv_query_port")) {
-    return failure;
+  if (auto status =
+          check(ibv_query_port(device.context(), port.number, &attributes), "ibv_query_port");
+      !status) {
+    return status;
   }
   PortAddress& address = port.address;
   address.ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -81,14 +83,14 @@ Failure fill(const Device& device, const Settings& settings, Port& port) {
   port.manager_lid = attributes.sm_lid;
   port.max_message = attributes.max_msg_sz;
 
-  Failure no_gid = choose_gid(device, attributes.gid_tbl_len, settings.gid_index, port);
-  Failure no_pkey = choose_pkey(device, attributes.pkey_tbl_len, settings.pkey, port);
+  Status gid = choose_gid(device, attributes.gid_tbl_len, settings.gid_index, port);
+  Status pkey = choose_pkey(device, attributes.pkey_tbl_len, settings.pkey, port);
   if (attributes.state != IBV_PORT_ACTIVE) {
     return Error{attributes.state == IBV_PORT_DOWN
                      ? "its link is down"
                      : "it is not active; check that a subnet manager is running"};
   }
-  return no_gid ? no_gid : no_pkey;
+  return gid ? pkey : gid;
 }
 
 bool is_ipv4(const std::uint8_t* gid) {
@@ -132,7 +134,8 @@ Port query_port(const Device& device, std::uint8_t number, const Settings& setti
   port.number = number;
   port.service_level = settings.service_level;
   port.traffic_class = settings.traffic_class;
-  if (const auto failure = fill(device, settings, port)) port.trouble = failure->message;
+  if (const auto status = fill(device, settings, port); !status)
+    port.trouble = status.error().message;
   port.address.active = port.trouble.empty();
   return port;
 }

@@ -38,11 +38,11 @@ QueuePair::~QueuePair() {
   if (device_) --device_->queue_pairs_;
 }
 
-Failure QueuePair::modify(ibv_qp_attr& attributes, int mask, const char* what) {
+Status QueuePair::modify(ibv_qp_attr& attributes, int mask, const char* what) {
   return check(ibv_modify_qp(get(), &attributes, mask), what);
 }
 
-Failure QueuePair::start_datagrams(const Port& port) {
+Status QueuePair::start_datagrams(const Port& port) {
   ibv_qp_attr attributes{};
   attributes.pkey_index = port.pkey_index;
   attributes.port_num = port.number;
@@ -55,14 +55,15 @@ Failure QueuePair::start_datagrams(const Port& port) {
   }};
   for (const auto& [state, mask] : steps) {
     attributes.qp_state = state;
-    if (auto failure = modify(attributes, IBV_QP_STATE | mask, "starting a UD queue pair")) {
-      return failure;
+    if (auto status = modify(attributes, IBV_QP_STATE | mask, "starting a UD queue pair");
+        !status) {
+      return status;
     }
   }
   return {};
 }
 
-Failure QueuePair::connect(const Port& port, const RcParameters& parameters) {
+Status QueuePair::connect(const Port& port, const RcParameters& parameters) {
   ibv_qp_attr attributes{};
   attributes.pkey_index = port.pkey_index;
   attributes.port_num = port.number;
@@ -87,21 +88,21 @@ Failure QueuePair::connect(const Port& port, const RcParameters& parameters) {
   }};
   for (const auto& [state, mask] : steps) {
     attributes.qp_state = state;
-    if (auto failure = modify(attributes, IBV_QP_STATE | mask, "connecting a queue pair")) {
-      return failure;
+    if (auto status = modify(attributes, IBV_QP_STATE | mask, "connecting a queue pair"); !status) {
+      return status;
     }
   }
   return {};
 }
 
-Failure QueuePair::move_to_error() {
+Status QueuePair::move_to_error() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   return modify(attributes, IBV_QP_STATE, "stopping a queue pair");
 }
 
-Failure QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
-                                  std::uint8_t ack_timeout) {
+Status QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
+                                 std::uint8_t ack_timeout) {
   auto before = query_migration();
   if (!before) return before.error();
   // Only a migrated QP can be asked to re-arm. An armed one just takes the new path.
@@ -116,7 +117,7 @@ Failure QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
   return modify(attributes, mask, "loading an alternate path");
 }
 
-Failure QueuePair::force_migration() {
+Status QueuePair::force_migration() {
   ibv_qp_attr attributes{};
   attributes.path_mig_state = IBV_MIG_MIGRATED;
   return modify(attributes, IBV_QP_PATH_MIG_STATE, "forcing a migration");
@@ -126,8 +127,9 @@ Result<QueuePair::MigrationState> QueuePair::query_migration() {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr unused{};
   const int mask = IBV_QP_AV | IBV_QP_PATH_MIG_STATE;
-  if (auto failure = check(ibv_query_qp(get(), &attributes, mask, &unused), "ibv_query_qp")) {
-    return *failure;
+  if (auto status = check(ibv_query_qp(get(), &attributes, mask, &unused), "ibv_query_qp");
+      !status) {
+    return status.error();
   }
   return MigrationState{attributes.path_mig_state, attributes.ah_attr};
 }

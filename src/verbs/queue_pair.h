@@ -40,13 +40,13 @@ class QueuePair {
   [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
 
   // UD: from any state to RTS with empty queues, keeping the number.
-  Failure start_datagrams(const Port& port);
+  Status start_datagrams(const Port& port);
   // RC: from RESET to RTS.
-  Failure connect(const Port& port, const RcParameters& parameters);
-  Failure move_to_error();
+  Status connect(const Port& port, const RcParameters& parameters);
+  Status move_to_error();
 
-  Failure load_alternate(const Port& port, const ibv_ah_attr& vector, std::uint8_t ack_timeout);
-  Failure force_migration();
+  Status load_alternate(const Port& port, const ibv_ah_attr& vector, std::uint8_t ack_timeout);
+  Status force_migration();
   struct MigrationState {
     ibv_mig_state state;
     ibv_ah_attr current;
@@ -63,7 +63,7 @@ class QueuePair {
   [[no_unique_address]] Events events;
 
  private:
-  Failure modify(ibv_qp_attr& attributes, int mask, const char* what);
+  Status modify(ibv_qp_attr& attributes, int mask, const char* what);
 
   std::uint16_t max_inline_ = 0;
   std::shared_ptr<Device> device_;

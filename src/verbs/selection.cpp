@@ -126,7 +126,7 @@ bool DeviceFilter::admits(std::string_view port) const {
   return names_.empty() || listed != excludes_;
 }
 
-Failure DeviceFilter::check_against(const std::vector<std::string>& ports) const {
+Status DeviceFilter::check_against(const std::vector<std::string>& ports) const {
   if (excludes_) return {};  // nodes differ, so excluding what is absent is no mistake
   for (const std::string& name : names_) {
     if (std::none_of(ports.begin(), ports.end(),
@@ -158,8 +158,8 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
   std::vector<Candidate> candidates = survey(*names, settings, selection.passed_over);
   if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "));
   const DeviceFilter filter(settings.devices);
-  if (auto failure = filter.check_against(port_names(candidates))) {
-    return Error{concat("cannot use ", kSettingPrefix, "DEVICES: ", failure->message, ".")};
+  if (auto status = filter.check_against(port_names(candidates)); !status) {
+    return Error{concat("cannot use ", kSettingPrefix, "DEVICES: ", status.error().message, ".")};
   }
 
   const auto standing = [&](const Candidate& candidate) {
@@ -201,8 +201,8 @@ void reject_absent_aliases(Configuration& configuration) {
   std::vector<std::string> unopened;
   const std::vector<Candidate> candidates = survey(*names, settings, unopened);
   if (candidates.empty()) return;
-  if (auto failure = DeviceFilter(settings.devices).check_against(port_names(candidates))) {
-    configuration.reject_alias("DEVICES", failure->message);
+  if (auto status = DeviceFilter(settings.devices).check_against(port_names(candidates)); !status) {
+    configuration.reject_alias("DEVICES", status.error().message);
   }
   const DeviceFilter filter(settings.devices);
   const auto wanted = [&](const Candidate& one) {

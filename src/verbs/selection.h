@@ -22,7 +22,7 @@ class DeviceFilter {
   // True if the user listed the ports to use, rather than none or those to avoid.
   [[nodiscard]] bool lists_choice() const { return !excludes_ && !names_.empty(); }
   // Fails if the list names something to use that is not among `ports`.
-  [[nodiscard]] Failure check_against(const std::vector<std::string>& ports) const;
+  Status check_against(const std::vector<std::string>& ports) const;
 
  private:
   bool excludes_ = false;

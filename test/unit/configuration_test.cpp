@@ -209,8 +209,9 @@ TEST(DeviceFilter, MatchesWholeNames) {
   EXPECT_FALSE(verbs::DeviceFilter("mlx5_0, mlx5_1:1").admits("mlx5_1:2"));
   EXPECT_FALSE(verbs::DeviceFilter("^mlx5_0,mlx5_1").admits("mlx5_1:1"));
   EXPECT_TRUE(verbs::DeviceFilter("^mlx5_0").admits("mlx5_1:1"));
-  const Failure failure = verbs::DeviceFilter("mlx5_2").check_against({"mlx5_0:1", "mlx5_1:1"});
-  EXPECT_NE(failure.value_or(Error{}).message.find("mlx5_0:1, mlx5_1:1"), std::string::npos);
+  const Status status = verbs::DeviceFilter("mlx5_2").check_against({"mlx5_0:1", "mlx5_1:1"});
+  ASSERT_FALSE(status);
+  EXPECT_NE(status.error().message.find("mlx5_0:1, mlx5_1:1"), std::string::npos);
 }
 
 TEST(Port, PrefersRoutedRoceV2) {

@@ -42,9 +42,10 @@ Finding check_port(const Node& node, const verbs::Port& port) {
         verbs::DeviceFilter(settings.devices).lists_choice() ? Finding::kFailed : Finding::kWarning,
         subject, concat(port.trouble, ". Mend that, or leave the port out with DEVICES.")};
   }
-  if (auto failure = try_loopback(node.selection.devices[port.address.adapter], port, settings)) {
+  if (auto status = try_loopback(node.selection.devices[port.address.adapter], port, settings);
+      !status) {
     return {Finding::kFailed, subject,
-            concat("a loopback transfer failed: ", failure->message,
+            concat("a loopback transfer failed: ", status.error().message,
                    ". Check the port's GID and partition key, and the kernel's log.")};
   }
   return {Finding::kOk, subject, "a send and an RDMA read arrived intact in loopback"};

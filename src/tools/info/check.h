@@ -18,7 +18,7 @@ void print_text(const std::vector<Finding>& findings);
 void print_json(const std::vector<Finding>& findings);
 
 // Connects two queue pairs through `port`, sends a message, reads a buffer, and compares the bytes.
-Failure try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
-                     const Settings& settings);
+Status try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
+                    const Settings& settings);
 
 }  // namespace ibnem::info

@@ -16,12 +16,12 @@ constexpr Duration kPatience = 5s;
 
 class Loopback {
  public:
-  Failure open(const std::shared_ptr<verbs::Device>& device);
-  Failure connect(const verbs::Port& port, const Settings& settings);
-  Failure transfer(ibv_wr_opcode operation, std::uint32_t bytes);
+  Status open(const std::shared_ptr<verbs::Device>& device);
+  Status connect(const verbs::Port& port, const Settings& settings);
+  Status transfer(ibv_wr_opcode operation, std::uint32_t bytes);
 
  private:
-  Failure await(int completions);
+  Status await(int completions);
 
   std::vector<std::uint8_t> buffer_ = std::vector<std::uint8_t>(2 * kBytes);  // source, then target
   verbs::MemoryRegion region_;
@@ -29,7 +29,7 @@ class Loopback {
   std::array<std::shared_ptr<verbs::QueuePair>, 2> pairs_;
 };
 
-Failure Loopback::open(const std::shared_ptr<verbs::Device>& device) {
+Status Loopback::open(const std::shared_ptr<verbs::Device>& device) {
   region_.reset(ibv_reg_mr(device->domain(), buffer_.data(), buffer_.size(),
                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
   if (!region_) return verbs::last_error("ibv_reg_mr");
@@ -48,7 +48,7 @@ Failure Loopback::open(const std::shared_ptr<verbs::Device>& device) {
   return {};
 }
 
-Failure Loopback::connect(const verbs::Port& port, const Settings& settings) {
+Status Loopback::connect(const verbs::Port& port, const Settings& settings) {
   verbs::RcParameters parameters{};
   parameters.vector = verbs::address_vector(port, 0, port.address, 0);
   parameters.mtu = port.address.mtu;
@@ -57,12 +57,12 @@ Failure Loopback::connect(const verbs::Port& port, const Settings& settings) {
   parameters.retry_count = settings.retry_count;
   for (std::size_t end = 0; end < pairs_.size(); ++end) {
     parameters.remote_qpn = pairs_[1 - end]->number();
-    if (auto failure = pairs_[end]->connect(port, parameters)) return failure;
+    if (auto status = pairs_[end]->connect(port, parameters); !status) return status;
   }
   return {};
 }
 
-Failure Loopback::await(int completions) {
+Status Loopback::await(int completions) {
   for (const TimePoint deadline = Clock::now() + kPatience; completions > 0;) {
     ibv_wc completion{};
     const int found = ibv_poll_cq(queue_->get(), 1, &completion);
@@ -79,7 +79,7 @@ Failure Loopback::await(int completions) {
   return {};
 }
 
-Failure Loopback::transfer(ibv_wr_opcode operation, std::uint32_t bytes) {
+Status Loopback::transfer(ibv_wr_opcode operation, std::uint32_t bytes) {
   std::uint8_t* const source = buffer_.data();
   std::uint8_t* const target = source + kBytes;
   for (std::uint32_t at = 0; at < bytes; ++at) source[at] = 1 + (at + operation) % 251;
@@ -91,28 +91,28 @@ Failure Loopback::transfer(ibv_wr_opcode operation, std::uint32_t bytes) {
   if (sends) {
     ibv_recv_wr receive{.sg_list = &to, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
-    const int status = ibv_post_recv(pairs_[1]->get(), &receive, &refused);
-    if (auto failure = verbs::check(status, "ibv_post_recv")) return failure;
+    const int code = ibv_post_recv(pairs_[1]->get(), &receive, &refused);
+    if (auto status = verbs::check(code, "ibv_post_recv"); !status) return status;
   }
   ibv_send_wr request{.sg_list = sends ? &from : &to, .num_sge = 1, .opcode = operation};
   request.wr.rdma = {from.addr, region_->rkey};
   ibv_send_wr* refused = nullptr;
-  const int status = ibv_post_send(pairs_[0]->get(), &request, &refused);
-  if (auto failure = verbs::check(status, "ibv_post_send")) return failure;
-  if (auto failure = await(sends ? 2 : 1)) return failure;
+  const int code = ibv_post_send(pairs_[0]->get(), &request, &refused);
+  if (auto status = verbs::check(code, "ibv_post_send"); !status) return status;
+  if (auto status = await(sends ? 2 : 1); !status) return status;
   if (!std::equal(source, source + bytes, target)) return Error{"the data arrived changed"};
   return {};
 }
 
 }  // namespace
 
-Failure try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
-                     const Settings& settings) {
+Status try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
+                    const Settings& settings) {
   Loopback loopback;
-  if (auto failure = loopback.open(device)) return failure;
-  if (auto failure = loopback.connect(port, settings)) return failure;
+  if (auto status = loopback.open(device); !status) return status;
+  if (auto status = loopback.connect(port, settings); !status) return status;
   const std::uint32_t bytes = std::min(kBytes, port.max_message);
-  if (auto failure = loopback.transfer(IBV_WR_SEND, bytes)) return failure;
+  if (auto status = loopback.transfer(IBV_WR_SEND, bytes); !status) return status;
   return loopback.transfer(IBV_WR_RDMA_READ, bytes);
 }
 

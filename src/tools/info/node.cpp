@@ -48,9 +48,10 @@ std::vector<Facts> list_keys(const verbs::Device& device, std::uint8_t port, int
 PortReport report_port(const verbs::Device& device, std::uint8_t port) {
   PortReport report{concat(device.name(), ":", port)};
   ibv_port_attr attributes{};
-  if (auto failure =
-          verbs::check(ibv_query_port(device.context(), port, &attributes), "ibv_query_port")) {
-    report.facts = {{"error", failure->message}};
+  if (auto status =
+          verbs::check(ibv_query_port(device.context(), port, &attributes), "ibv_query_port");
+      !status) {
+    report.facts = {{"error", status.error().message}};
     return report;
   }
   const verbs::PortAddress address = verbs::query_port(device, port, default_settings()).address;

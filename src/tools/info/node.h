@@ -37,7 +37,7 @@ struct Node {
   std::uint64_t locked_limit;  // after raising it as a rank does
   std::vector<AdapterReport> adapters;
   verbs::Selection selection;  // empty if there is a failure
-  Failure failure;
+  std::optional<Error> failure;
   std::string migration;
   std::string cache;
 
