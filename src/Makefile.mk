@@ -6,30 +6,47 @@ libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidde
 	-fvisibility-inlines-hidden
 libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
 libibnem_core_la_SOURCES = \
-	src/connection/data_path.h \
+	src/connection/cm_channel.h \
 	src/connection/connection.cpp \
 	src/connection/connection.h \
-	src/connection/cm_qp.cpp \
-	src/connection/cm_qp.h \
+	src/connection/connection_manager.cpp \
+	src/connection/connection_manager.h \
+	src/connection/directory.cpp \
+	src/connection/directory.h \
 	src/connection/liveness.cpp \
 	src/connection/migration.cpp \
-	src/connection/peer_context.cpp \
-	src/connection/peer_context.h \
 	src/connection/paths.cpp \
 	src/connection/paths.h \
 	src/connection/peer.cpp \
 	src/connection/peer.h \
+	src/connection/peer_context.cpp \
+	src/connection/peer_context.h \
 	src/connection/rails.cpp \
 	src/connection/remote.h \
-	src/connection/connection_manager.cpp \
-	src/connection/connection_manager.h \
 	src/connection/state.h \
+	src/connection/ud_channel.cpp \
+	src/connection/ud_channel.h \
 	src/flow/backoff.h \
 	src/flow/burst.h \
 	src/flow/credit_window.h \
 	src/flow/fill_level.h \
 	src/flow/idleness.h \
 	src/flow/send_queue_entries.h \
+	src/hca/hca.cpp \
+	src/hca/hca.h \
+	src/hca/hca_set.cpp \
+	src/hca/hca_set.h \
+	src/hca/memory_plan.cpp \
+	src/hca/memory_plan.h \
+	src/hca/qp_source.h \
+	src/hca/rc_qp.cpp \
+	src/hca/rc_qp.h \
+	src/hca/send_pool.h \
+	src/hca/srq.cpp \
+	src/hca/srq.h \
+	src/hca/ud_qp.cpp \
+	src/hca/ud_qp.h \
+	src/hca/wr_id.h \
 	src/memory/registration.cpp \
 	src/memory/registration.h \
 	src/memory/registration_cache.cpp \
@@ -38,6 +55,22 @@ libibnem_core_la_SOURCES = \
 	src/memory/unmap_monitor.h \
 	src/memory/vbuf_pool.cpp \
 	src/memory/vbuf_pool.h \
+	src/stream/bound_stream.cpp \
+	src/stream/bound_stream.h \
+	src/stream/data_path.cpp \
+	src/stream/data_path.h \
+	src/stream/lifecycle.h \
+	src/stream/rdma_queue.cpp \
+	src/stream/rdma_queue.h \
+	src/stream/rx_queue.h \
+	src/stream/shared.h \
+	src/stream/stream.cpp \
+	src/stream/stream.h \
+	src/stream/stream_table.cpp \
+	src/stream/stream_table.h \
+	src/stream/tx_queue.cpp \
+	src/stream/tx_queue.h \
+	src/stream/upcalls.h \
 	src/support/aliases.cpp \
 	src/support/aliases.h \
 	src/support/build.h \
@@ -47,9 +80,12 @@ libibnem_core_la_SOURCES = \
 	src/support/counter_file.cpp \
 	src/support/counter_table.cpp \
 	src/support/counters.h \
+	src/support/debug.h \
 	src/support/fifo.h \
+	src/support/id_table.h \
 	src/support/light_lock.cpp \
 	src/support/light_lock.h \
+	src/support/locks.h \
 	src/support/log.cpp \
 	src/support/log.h \
 	src/support/note.h \
@@ -59,40 +95,30 @@ libibnem_core_la_SOURCES = \
 	src/support/settings.h \
 	src/support/site_file.cpp \
 	src/support/site_file.h \
-	src/support/id_table.h \
 	src/support/system.cpp \
 	src/support/system.h \
 	src/support/text.cpp \
 	src/support/text.h \
 	src/support/timer_heap.h \
-	src/transport/adapter.cpp \
-	src/transport/adapter.h \
+	src/support/wakeup.h \
 	src/transport/c_interface.cpp \
 	src/transport/c_variables.cpp \
-	src/transport/completions.cpp \
 	src/transport/control.cpp \
 	src/transport/control.h \
-	src/transport/delivery.cpp \
-	src/transport/directory.cpp \
-	src/transport/directory.h \
 	src/transport/endpoint.cpp \
 	src/transport/endpoint.h \
-	src/transport/engine.h \
-	src/transport/links.cpp \
-	src/transport/posting.h \
-	src/transport/pull.cpp \
-	src/transport/records.cpp \
-	src/transport/repair.cpp \
-	src/transport/send.cpp \
+	src/transport/hca_watcher.cpp \
+	src/transport/hca_watcher.h \
+	src/transport/housekeeping.cpp \
+	src/transport/housekeeping.h \
+	src/transport/progress.cpp \
+	src/transport/progress.h \
+	src/transport/registrar.cpp \
+	src/transport/registrar.h \
 	src/transport/service_thread.cpp \
 	src/transport/service_thread.h \
-	src/transport/shared_receive_queue.cpp \
-	src/transport/shared_receive_queue.h \
-	src/transport/stream.h \
-	src/transport/streams.cpp \
 	src/transport/summary.cpp \
 	src/transport/summary.h \
-	src/transport/upkeep.cpp \
 	src/verbs/completion_queue.cpp \
 	src/verbs/completion_queue.h \
 	src/verbs/device.cpp \
@@ -108,11 +134,13 @@ libibnem_core_la_SOURCES = \
 	src/verbs/selection.cpp \
 	src/verbs/selection.h \
 	src/wire/codec.h \
+	src/wire/control.h \
 	src/wire/datagram.cpp \
 	src/wire/datagram.h \
 	src/wire/identity.cpp \
 	src/wire/identity.h \
-	src/wire/packet.h
+	src/wire/packet.h \
+	src/wire/port_address.h
 
 nodist_libibnem_core_la_SOURCES = src/support/build.cpp
 CLEANFILES += src/support/build.cpp

@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define IBNEM_API __attribute__((visibility("default")))
-#define IBNEM_MAX_ADAPTERS 4
+#define IBNEM_MAX_RKEYS 4
 #define IBNEM_MESSAGE_SIZE 1024
 
 typedef struct ibnem_endpoint ibnem_endpoint;
@@ -42,6 +42,8 @@ typedef struct ibnem_op {
   const struct iovec* iov;
   int iov_count;
   size_t packed_bytes;
+  /* Set when a get completes: the peer gets a read_done upcall, and need not be told. */
+  int sender_told;
 
   /* libibnem's own */
   struct ibnem_op* next;
@@ -49,9 +51,10 @@ typedef struct ibnem_op {
   size_t offset;
   int part;
   ibnem_status status;
+  int submitting; /* ibnem_send has yet to return, and will report the outcome itself */
 } ibnem_op;
 
-/* The caller's header of a small message. */
+/* The caller's header of an eager message. */
 typedef struct ibnem_eager_header {
   uint64_t words[2];
 } ibnem_eager_header;
@@ -61,13 +64,13 @@ typedef struct ibnem_amount {
   uint64_t bytes;
 } ibnem_amount;
 
-/* How a peer reads an offer. It travels as plain bytes. */
+/* How a peer reads a registered buffer. It travels as plain bytes. */
 typedef struct ibnem_remote_buffer {
   uint64_t address;
   uint64_t bytes;
-  uint32_t adapters; /* bit mask of the valid rkeys */
-  uint32_t rkey[IBNEM_MAX_ADAPTERS];
-  uint32_t unused;
+  uint32_t adapters; /* bit mask of those that have an rkey, the lowest first */
+  uint32_t rkey[IBNEM_MAX_RKEYS];
+  uint32_t token; /* the caller's to set, for read_done */
 } ibnem_remote_buffer;
 
 /* Who opened a stream. */
@@ -84,13 +87,15 @@ typedef struct ibnem_upcalls {
   /* A peer opened a stream. Sets the context that later upcalls get, which must not be null. */
   ibnem_binding (*bind)(void* user, ibnem_stream* stream, const ibnem_caller* caller,
                         void** context);
-  /* The stream's next bytes. Each send starts a new delivery, and may span several. Records are
-   * never split, and a delivery that starts with one holds only records, with no padding. */
+  /* The stream's next bytes. Each send starts a new delivery, and may span several. Eager
+   * messages are never split, and a delivery that starts with one holds only such, unpadded. */
   void (*deliver)(void* context, char* data, size_t bytes);
   void (*complete)(ibnem_op* op, ibnem_status status);
   /* Writes some of a send's packed bytes, from offset on, and returns how many; 0 fails the
-   * stream. The only upcall that must not call libibnem. */
+   * stream. It must not call libibnem. */
   size_t (*pack)(ibnem_op* op, size_t offset, void* to, size_t most);
+  /* The peer has finished its get of the buffer with this token. */
+  void (*read_done)(void* context, uint32_t token);
   /* The stream's last upcall, after which its handle is invalid. The cause is null if it was
    * closed by this end. */
   void (*ended)(void* context, const char* cause);
@@ -165,7 +170,7 @@ IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 IBNEM_API ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer,
                                              size_t bytes, ibnem_remote_buffer* remote);
 IBNEM_API void ibnem_deregister(ibnem_registration* registration);
-/* Reads the start of the peer's offer. Returns IBNEM_PENDING, IBNEM_USE_COPY or IBNEM_FAILED;
+/* Reads the start of the peer's buffer. Returns IBNEM_PENDING, IBNEM_USE_COPY or IBNEM_FAILED;
  * a pending get may complete with either of the last two. */
 IBNEM_API ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                                  const ibnem_remote_buffer* remote, void* buffer, size_t bytes);

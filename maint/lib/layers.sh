@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # The rule of docs/architecture.md that a folder of src/ includes only those below it.
 
-# From the top down. "ibnem" is include/ibnem, which the transport implements.
-readonly LAYERS=(tools transport ibnem connection flow wire memory verbs support)
+# From the top down. "ibnem" is include/ibnem, whose types the streams use.
+readonly LAYERS=(tools transport connection stream ibnem hca flow memory verbs wire support)
 
 # Prints the folders whose headers the folder $1 may include.
 folders_open_to() {

@@ -20,7 +20,7 @@ compile_flags() {
     fi
     echo "-isystem$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/include"
     pkg-config --cflags libibverbs hwloc | xargs -r -n 1
-    [[ $2 == *.c ]] || printf '%s\n' -std=c++20 -DIBNEM_DEBUG
+    [[ $2 == *.c ]] || printf '%s\n' -std=c++20 -DIBNEM_DEBUG -Wthread-safety
 }
 
 # tidy_key FILE FLAG...: a name for everything that decides the verdict on FILE.

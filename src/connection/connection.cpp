@@ -1,7 +1,5 @@
 #include "connection/connection.h"
 
-#include <cassert>
-
 #include "support/text.h"
 
 namespace ibnem::connection {
@@ -14,19 +12,20 @@ constexpr unsigned kRepliesBeforeGivingUp = 6;
 
 wire::Terms agree(const wire::Terms& a, const wire::Terms& b) {
   return {std::min(a.buffer_size, b.buffer_size), std::min(a.max_read, b.max_read),
-          std::min(a.window, b.window), std::min(a.read_depth, b.read_depth)};
+          std::min(a.window, b.window), std::min(a.read_depth, b.read_depth),
+          static_cast<std::uint16_t>(a.features & b.features)};
 }
 
 }  // namespace
 
 void Connection::enter(State next) {
-  assert(is_legal(state_, next));
+  IBNEM_ASSERT(is_legal(state_, next));
   state_ = next;
 }
 
 void Connection::retire_qp() {
-  if (std::exchange(attached_, false)) context_.data_path.detach(lane_);
-  qp_.reset();
+  if (qp_ != nullptr) context_.data_path.retire(*std::exchange(qp_, nullptr));
+  attached_ = false;
   migration_ = {};
   answering_path_.reset();
 }
@@ -51,17 +50,17 @@ void Connection::open(wire::Path path, TimePoint now) {
   send_request(now);
 }
 
-bool Connection::create_qp(DataPath::Purpose purpose) {
-  if (lane_ != 0) purpose = DataPath::Purpose::kRail;
+bool Connection::create_qp(hca::Purpose purpose) {
+  if (lane_ != 0) purpose = hca::Purpose::kRail;
   const unsigned adapter = context_.cm.ports()[path_.local].address.adapter;
-  auto qp = context_.data_path.create_qp(adapter, purpose);
+  auto qp = context_.data_path.create_qp(adapter, purpose, lane_);
   if (!qp) {
     obstacle_ = qp.error().message;
     if (lane_ == 0) context_.cm.short_of_qps.set(adapter);
     return false;
   }
   obstacle_.clear();
-  qp_ = std::move(*qp);
+  qp_ = *qp;
   // A fresh starting PSN keeps late packets of an earlier QP with this number out.
   psn_ = context_.cm.random() & 0xffffff;
   return true;
@@ -74,17 +73,16 @@ ibv_ah_attr Connection::vector(wire::Path path) const {
 
 bool Connection::connect_qp(const wire::Datagram& peer) {
   const verbs::Port& local = context_.cm.ports()[path_.local];
-  const verbs::PortAddress& remote = context_.remote.ports()[path_.remote];
+  const wire::PortAddress& remote = context_.remote.ports()[path_.remote];
   const Settings& settings = context_.cm.settings;
   const wire::Terms terms = agree(context_.data_path.terms(local), peer.terms);
   mtu_ = std::min(local.address.mtu, remote.mtu);
   Status status =
-      qp_->connect(local, {vector(path_), peer.qpn, peer.psn, psn_, mtu_, terms.read_depth,
-                           static_cast<std::uint8_t>(settings.ack_timeout),
-                           static_cast<std::uint8_t>(settings.retry_count)});
+      qp_->verbs().connect(local, {vector(path_), peer.qpn, peer.psn, psn_, mtu_, terms.read_depth,
+                                   static_cast<std::uint8_t>(settings.ack_timeout),
+                                   static_cast<std::uint8_t>(settings.retry_count)});
   if (status) {
-    status = context_.data_path.attach(
-        {lane_, qp_, terms, peer.position, local.address.adapter, remote.adapter});
+    status = context_.data_path.attach(*qp_, terms, peer.position, remote.adapter);
   }
   if (!status) {
     obstacle_ = status.error().message;
@@ -98,7 +96,7 @@ bool Connection::connect_qp(const wire::Datagram& peer) {
 }
 
 void Connection::report_route() {
-  context_.data_path.route(lane_, path_.local,
+  context_.data_path.route(*qp_, path_.local,
                            std::min(context_.cm.ports()[path_.local].address.gigabits,
                                     context_.remote.ports()[path_.remote].gigabits));
 }
@@ -114,14 +112,14 @@ void Connection::send_handshake(Type type, TimePoint now) {
   wire::Datagram handshake = datagram(type, path_);
   handshake.terms = context_.data_path.terms(context_.cm.ports()[path_.local]);
   handshake.position = context_.data_path.position();
-  handshake.qpn = qp_->number();
+  handshake.qpn = qp_->verbs().number();
   handshake.psn = psn_;
   context_.send(handshake);
   backoff_.schedule(now, context_.cm.random);
 }
 
 void Connection::send_request(TimePoint now) {
-  using enum DataPath::Purpose;
+  using enum hca::Purpose;
   if (qp_ || create_qp(context_.recovering ? kEssential : kFirst)) {
     send_handshake(Type::kRequest, now);
   } else {
@@ -160,7 +158,7 @@ void Connection::on_request(const wire::Datagram& request, TimePoint now) {
   drop(State::kAccepting);
   path_ = path;
   port_generation_ = context_.cm.generation(path.local);
-  if (!create_qp(DataPath::Purpose::kEssential)) {
+  if (!create_qp(hca::Purpose::kEssential)) {
     enter(State::kDown);
     context_.cm.answer(request, Type::kRefuse, wire::Refusal::kBusy);
   } else if (connect_qp(request)) {
@@ -173,7 +171,7 @@ void Connection::establish(TimePoint now) {
   enter(State::kUp);
   arrived_ = true;
   return_due_ = now + 2s * (1 << returns_);
-  context_.data_path.start(lane_);
+  context_.data_path.start(*qp_);
 }
 
 void Connection::on_pong(wire::Path path, TimePoint now) {
@@ -214,8 +212,10 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
 
 std::optional<Fault> Connection::take_fault(TimePoint now) {
   if (state_ != State::kConnecting && !attached_) return {};
-  if (qp_ && qp_->events.failure != nullptr) return Fault{lane_, false, qp_->events.failure};
-  if (attached_ && std::exchange(qp_->events.path_changed, false)) read_migration_state(now);
+  if (qp_ && qp_->verbs().events.failure != nullptr)
+    return Fault{lane_, false, qp_->verbs().events.failure};
+  if (attached_ && std::exchange(qp_->verbs().events.path_changed, false))
+    read_migration_state(now);
 
   const verbs::Port& port = context_.cm.ports()[path_.local];
   if (port_generation_ != context_.cm.generation(path_.local)) {

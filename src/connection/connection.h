@@ -30,6 +30,8 @@ class Connection {
   TimePoint step(TimePoint now);
   // A fault that an asynchronous event, a change of port or a failed verb has caused.
   std::optional<Fault> take_fault(TimePoint now);
+  // A zero-length RDMA read, which shows whether the path works. It must be up.
+  void probe() { context_.data_path.probe(*qp_); }
   // Moves to the alternate path, if one is armed.
   bool migrate(TimePoint now);
 
@@ -60,7 +62,7 @@ class Connection {
 
   void enter(State next);
   void retire_qp();
-  bool create_qp(DataPath::Purpose purpose);
+  bool create_qp(hca::Purpose purpose);
   bool connect_qp(const wire::Datagram& peer);
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
   void send_handshake(wire::Type type, TimePoint now);
@@ -81,7 +83,7 @@ class Connection {
   void return_home(wire::Path path, TimePoint now);
 
   PeerContext& context_;
-  std::shared_ptr<verbs::QueuePair> qp_;
+  hca::RcQp* qp_ = nullptr;  // its adapter owns it
   flow::Backoff backoff_;
   Migration migration_;
   Note obstacle_;  // why the last attempt to connect failed here

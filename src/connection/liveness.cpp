@@ -37,7 +37,7 @@ TimePoint Peer::on_liveness_timer(const Events& events, TimePoint now) {
   if (now >= std::max(last_heard_, last_probe_) + interval) {
     last_probe_ = now;
     if (main_.state() == State::kUp) {
-      context_.data_path.probe(0);
+      main_.probe();
     } else if (main_.state() == State::kDown) {
       note_trouble(now);
       ping_everywhere();

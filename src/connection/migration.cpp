@@ -32,7 +32,7 @@ TimePoint Connection::on_alternate_timer(TimePoint now) {
   if (arming) {
     read_migration_state(now);
     if (m.phase != kLoaded) return now;
-    context_.data_path.probe(lane_);  // arming needs a packet to pass
+    context_.data_path.probe(*qp_);  // arming needs a packet to pass
   } else {
     const std::vector<wire::Path> choices = context_.paths().alternates(path_, mtu_);
     if (choices.empty()) return kNever;
@@ -66,7 +66,7 @@ void Connection::on_alternate(const wire::Datagram& datagram, TimePoint now) {
     context_.send(answer);
     m.backoff.schedule(now, context_.cm.random);
   } else {
-    context_.data_path.probe(lane_);
+    context_.data_path.probe(*qp_);
   }
 }
 
@@ -77,7 +77,8 @@ bool Connection::load_alternate(wire::Path path) {
     return false;
   }
   // A failure leaves reconnecting as the way out, and the leader proposes again.
-  if (!qp_->load_alternate(ports[path.local], vector(path), context_.cm.settings.ack_timeout)) {
+  if (!qp_->verbs().load_alternate(ports[path.local], vector(path),
+                                   context_.cm.settings.ack_timeout)) {
     return false;
   }
   migration_.alternate = path;
@@ -92,9 +93,9 @@ void Connection::read_migration_state(TimePoint now) {
   using enum Migration::Phase;
   Migration& m = migration_;
   if (m.phase == kUnarmed) return;
-  auto actual = qp_->query_migration();
+  auto actual = qp_->verbs().query_migration();
   if (!actual) {
-    qp_->events.failure = "the queue pair cannot be queried";
+    qp_->verbs().events.failure = "the queue pair cannot be queried";
     return;
   }
   ConnectionManager& cm = context_.cm;
@@ -132,7 +133,7 @@ void Connection::read_migration_state(TimePoint now) {
   return_due_ = now + 2s * (1 << returns_);
   report_route();
   // The peer's adapter follows the next packet, and at once asks for any that the old path lost.
-  context_.data_path.probe(lane_);
+  context_.data_path.probe(*qp_);
 }
 
 bool Connection::migrate(TimePoint now) {
@@ -140,14 +141,14 @@ bool Connection::migrate(TimePoint now) {
   const wire::Path before = path_;
   read_migration_state(now);
   if (path_ == before && migration_.phase == Migration::Phase::kArmed &&
-      context_.paths().promising(migration_.alternate) && qp_->force_migration()) {
+      context_.paths().promising(migration_.alternate) && qp_->verbs().force_migration()) {
     read_migration_state(now);
   }
   return path_ != before && context_.paths().promising(path_);
 }
 
 std::optional<wire::Path> Connection::home() const {
-  const unsigned rail = lane_ == 0 ? 0 : (lane_ - 1) % verbs::kMaxPorts;
+  const unsigned rail = lane_ == 0 ? 0 : (lane_ - 1) % wire::kMaxPorts;
   const wire::Path path = context_.paths().rail(rail);
   if (!context_.leader() || path.same_ports(path_)) return {};
   return path;

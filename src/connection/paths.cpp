@@ -7,7 +7,7 @@ namespace {
 
 using wire::Path;
 
-std::uint8_t wrap_bits(unsigned bits, const verbs::PortAddress& port) {
+std::uint8_t wrap_bits(unsigned bits, const wire::PortAddress& port) {
   return bits & ((1U << port.lmc) - 1);
 }
 
@@ -73,7 +73,7 @@ std::optional<Path> PathMap::away_from(Path failed) const {
 }
 
 std::vector<Path> PathMap::alternates(Path current, std::uint8_t mtu) const {
-  const auto fits = [mtu](const verbs::PortAddress& now, const verbs::PortAddress& next) {
+  const auto fits = [mtu](const wire::PortAddress& now, const wire::PortAddress& next) {
     return now.migrates && next.migrates && now.adapter == next.adapter && next.mtu >= mtu;
   };
   std::vector<Path> paths = candidates();

@@ -10,8 +10,8 @@
 namespace ibnem::connection {
 
 struct PathMap {
-  std::span<const verbs::PortAddress> local;
-  std::span<const verbs::PortAddress> remote;
+  std::span<const wire::PortAddress> local;
+  std::span<const wire::PortAddress> remote;
 
   // Whether we can send on it, and whether, as far as we know, the peer can also receive.
   [[nodiscard]] bool usable(wire::Path path) const;

@@ -32,7 +32,7 @@ std::string PeerContext::describe() const {
 }
 
 std::string PeerContext::describe(wire::Path path) const {
-  const verbs::PortAddress& port = remote.ports()[path.remote];
+  const wire::PortAddress& port = remote.ports()[path.remote];
   std::array<char, INET6_ADDRSTRLEN> gid{};
   inet_ntop(AF_INET6, port.gid.data(), gid.data(), gid.size());
   return concat(

@@ -4,11 +4,14 @@
 #include <tuple>
 
 #include "connection/connection_manager.h"
-#include "connection/data_path.h"
 #include "connection/paths.h"
 #include "connection/remote.h"
+#include "stream/data_path.h"
 
 namespace ibnem::connection {
+
+using stream::Events;
+using stream::Fault;
 
 struct StreamName {
   std::uint64_t peer_cookie;
@@ -25,7 +28,7 @@ struct StreamName {
 // What all connections of one stream share: who is at the other end, and how to speak to them.
 struct PeerContext {
   ConnectionManager& cm;
-  DataPath& data_path;
+  stream::DataPath& data_path;
   StreamName name;
   Remote remote;
   std::int32_t rank = -1;  // -1 until known

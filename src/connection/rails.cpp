@@ -31,7 +31,7 @@ TimePoint Peer::progress_rails(const Events& events, TimePoint now) {
       for (unsigned qp = 0; qp < context_.cm.settings.qps_per_port; ++qp) {
         const wire::Path path = paths.rail(index, qp);
         if (!paths.promising(path) || (qp == 0 && path.same_ports(main_.path()))) continue;
-        Connection& rail = lane(1 + qp * verbs::kMaxPorts + index);
+        Connection& rail = lane(1 + qp * wire::kMaxPorts + index);
         if (rail.state() != State::kDown || now < rail.backoff().due()) continue;
         rail.backoff().reset();
         rail.open(path, now);

@@ -17,6 +17,8 @@ class SendWindow {
 
   void set_size(std::uint32_t packets) { size_ = packets; }
   [[nodiscard]] bool has_credit() const { return next_ - consumed_ < size_; }
+  // One credit beyond the window is for control packets, so that undelivered data never holds them.
+  [[nodiscard]] bool has_control_credit() const { return next_ - consumed_ <= size_; }
   // Spends a credit, and returns the packet's sequence number.
   std::uint32_t take() { return next_++; }
   [[nodiscard]] std::uint32_t sent() const { return next_; }
@@ -59,6 +61,15 @@ class ReceiveWindow {
       return Verdict::kAccept;
     }
     return lead(sequence, received_) < 0 ? Verdict::kRepeat : Verdict::kViolation;
+  }
+  // A control packet is consumed as it arrives, and may lie one beyond the window.
+  Verdict accept_control(std::uint32_t sequence) {
+    if (sequence != received_) {
+      return lead(sequence, received_) < 0 ? Verdict::kRepeat : Verdict::kViolation;
+    }
+    ++received_;
+    ++consumed_;
+    return Verdict::kAccept;
   }
   // For the next packet, when all before it are consumed. Returns false for any other.
   bool accept_and_consume(std::uint32_t sequence) {

@@ -28,6 +28,8 @@ class SendQueueEntries {
     return posted_ - completed_ < depth_ && !budget_.exhausted();
   }
 
+  [[nodiscard]] bool budget_exhausted() const { return budget_.exhausted(); }
+
   // Takes an entry, and returns whether its request must be signaled. Past half the budget all are,
   // since unsignaled requests on idle QPs hold their share for good.
   bool take(bool signal) {

@@ -14,17 +14,12 @@ Result<Registration::Mr> Registration::make_mr(const std::shared_ptr<verbs::Devi
   return Mr{device, std::move(region)};
 }
 
-Registration::Mr Registration::exchange(unsigned adapter, Mr mr) {
-  std::swap(mrs_[adapter], mr);
-  return mr;
-}
-
 Status Registration::add(const verbs::Devices& devices) {
   for (unsigned adapter = 0; adapter < devices.size(); ++adapter) {
     if (!devices[adapter] || valid_on(adapter, devices[adapter].get())) continue;
     auto mr = make_mr(devices[adapter]);
     if (!mr) return mr.error();
-    exchange(adapter, std::move(*mr));
+    replace(adapter, std::move(*mr));
   }
   return {};
 }

@@ -15,7 +15,7 @@ class Registration {
   Registration(const void* start, std::size_t bytes, int access)
       : start_(const_cast<void*>(start)), bytes_(bytes), access_(access) {}
 
-  // One adapter's hold on the range.
+  // The range's memory region on one adapter.
   struct Mr {
     std::shared_ptr<verbs::Device> device;
     verbs::MemoryRegion region;
@@ -24,11 +24,10 @@ class Registration {
   // Registers with each of `devices` that is not null. Stops at the first failure.
   Status add(const verbs::Devices& devices);
 
-  // In two steps, so that the slow one can run outside a lock. Returns the pin it replaces.
   [[nodiscard]] Result<Mr> make_mr(const std::shared_ptr<verbs::Device>& device) const;
-  Mr exchange(unsigned adapter, Mr mr);
+  void replace(unsigned adapter, Mr mr) { std::swap(mrs_[adapter], mr); }
 
-  [[nodiscard]] const ibv_mr* region(unsigned adapter) const { return mrs_[adapter].region.get(); }
+  [[nodiscard]] const ibv_mr* mr(unsigned adapter) const { return mrs_[adapter].region.get(); }
   // False too if the adapter was reopened since.
   [[nodiscard]] bool valid_on(unsigned adapter, const verbs::Device* device) const {
     return device != nullptr && mrs_[adapter].device.get() == device;
@@ -38,7 +37,7 @@ class Registration {
   void* start_;
   std::size_t bytes_;
   int access_;
-  std::array<Mr, verbs::kMaxAdapters> mrs_;
+  std::array<Mr, wire::kMaxAdapters> mrs_;
 };
 
 // Whole pages of our own, registered for receiving and sending.

@@ -10,10 +10,10 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
   const Range pages{address / page_size() * page_size(), PinnedPages::round_up(address + bytes)};
   const bool trusted = monitor_ && apply_releases();
   if (auto found = trusted ? find(pages, use) : nullptr) {
-    ++counters_.regcache_hits;
+    count_atomically(counters_.regcache_hits);
     return found;
   }
-  ++counters_.regcache_misses;
+  count_atomically(counters_.regcache_misses);
 
   // Watch first: a release between registering and watching would go unseen.
   const bool keep = trusted && pages.size() <= limits_.bytes && watch(pages);
@@ -41,7 +41,7 @@ bool RegistrationCache::apply_releases() {
       const auto after = by_start.lower_bound(gone.end);
       while (after != by_start.begin() && std::prev(after)->second->range.overlaps(gone)) {
         erase(std::prev(after)->second);
-        ++counters_.regcache_invalidations;
+        count_atomically(counters_.regcache_invalidations);
       }
     }
   }

@@ -22,21 +22,32 @@ std::size_t PoolShape::slab_bytes() const {
   return PinnedPages::round_up(stride() * per_slab);
 }
 
-Result<std::unique_ptr<Slab>> VbufPool::make_slab(const verbs::Devices& devices) const {
-  auto pages = PinnedPages::create(shape_.slab_bytes(), devices);
+Result<std::unique_ptr<Slab>> Slab::create(const PoolShape& shape, const verbs::Devices& devices) {
+  auto pages = PinnedPages::create(shape.slab_bytes(), devices);
   if (!pages) return pages.error();
   auto slab = std::make_unique<Slab>();
   slab->pages = std::move(*pages);
-  slab->vbufs.resize(shape_.per_slab);
-  for (std::size_t i = shape_.per_slab; i-- > 0;) {
-    slab->vbufs[i] = {slab->free, slab->pages->data() + i * shape_.stride(), slab.get()};
+  slab->copy_lkeys();
+  slab->vbufs.resize(shape.per_slab);
+  for (std::size_t i = shape.per_slab; i-- > 0;) {
+    slab->vbufs[i] = {slab->free, slab->pages->data() + i * shape.stride(), slab.get()};
     slab->free = &slab->vbufs[i];
-    if constexpr (kPoison) poison(*slab->free);
   }
   return slab;
 }
 
+void Slab::copy_lkeys() {
+  for (unsigned adapter = 0; adapter < lkeys.size(); ++adapter) {
+    const ibv_mr* mr = pages->registration().mr(adapter);
+    lkeys[adapter] = mr != nullptr ? mr->lkey : 0;
+  }
+}
+
 void VbufPool::add(std::unique_ptr<Slab> slab) {
+  if constexpr (kPoison) {
+    for (const Vbuf& vbuf : slab->vbufs) poison(vbuf);
+  }
+  slab->pool = this;
   slab->index = slabs_.size();
   slabs_.push_back(std::move(slab));
   available_ += shape_.per_slab;

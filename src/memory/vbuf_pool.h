@@ -6,33 +6,24 @@
 #include <vector>
 
 #include "memory/registration.h"
+#include "support/debug.h"
 
 namespace ibnem::memory {
 
 struct Slab;
+class VbufPool;
 
 // A pre-registered packet buffer. This descriptor lies outside the pinned pages.
 struct Vbuf {
   Vbuf* next;
   std::byte* data;
   Slab* slab;
-  std::uint32_t length;  // bytes in use
-  std::uint32_t serial;  // its holder's to use
-  std::uint32_t start;   // of a received packet's payload
+  std::uint32_t length;    // bytes in use
+  std::uint32_t start;     // of a received packet's payload
+  std::uint32_t sequence;  // of a packet that is sent
+  bool control;            // that packet is a control packet
+  bool posted;             // an SRQ has it
 };
-
-struct Slab {
-  std::unique_ptr<PinnedPages> pages;
-  std::vector<Vbuf> vbufs;
-  Vbuf* free = nullptr;
-  std::uint32_t in_use = 0;
-  std::uint32_t index = 0;
-  bool touched = true;  // since the last sweep
-};
-
-inline std::uint32_t local_key(const Vbuf& vbuf, unsigned adapter) {
-  return vbuf.slab->pages->registration().region(adapter)->lkey;
-}
 
 // The sizes of a pool that must stay within `budget` bytes.
 struct PoolShape {
@@ -46,19 +37,36 @@ struct PoolShape {
   [[nodiscard]] std::size_t slab_bytes() const;
 };
 
+// Pages that are registered as one, and the vbufs that they are cut into.
+struct Slab {
+  static Result<std::unique_ptr<Slab>> create(const PoolShape& shape,
+                                              const verbs::Devices& devices);
+  // After a change of the registration.
+  void copy_lkeys();
+
+  std::unique_ptr<PinnedPages> pages;
+  std::vector<Vbuf> vbufs;
+  VbufPool* pool = nullptr;
+  Vbuf* free = nullptr;
+  std::uint32_t in_use = 0;
+  std::uint32_t index = 0;
+  bool touched = true;  // since the last sweep
+  std::array<std::uint32_t, wire::kMaxAdapters> lkeys{};
+};
+
 // vbufs in slabs. It hands out the lowest slab's first, so that the highest fall idle and can
 // be given back. Slabs are made and destroyed by the caller, outside its lock.
 class VbufPool {
  public:
   explicit VbufPool(PoolShape shape) : shape_(shape) {}
+  VbufPool(const VbufPool&) = delete;
 
-  [[nodiscard]] Result<std::unique_ptr<Slab>> make_slab(const verbs::Devices& devices) const;
   void add(std::unique_ptr<Slab> slab);
   // Removes the slabs that nothing has used since the previous call, keeping `keep` vbufs.
   std::vector<std::unique_ptr<Slab>> sweep(std::uint32_t keep);
 
-  // The pool must not be empty.
   Vbuf* acquire() {
+    IBNEM_ASSERT(available_ > 0);
     while (slabs_[lowest_]->free == nullptr) ++lowest_;
     Slab& slab = *slabs_[lowest_];
     Vbuf* vbuf = slab.free;
@@ -87,11 +95,7 @@ class VbufPool {
   [[nodiscard]] const PoolShape& shape() const { return shape_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Slab>>& slabs() const { return slabs_; }
 
-#ifdef IBNEM_DEBUG
-  static constexpr bool kPoison = true;
-#else
-  static constexpr bool kPoison = false;
-#endif
+  static constexpr bool kPoison = kDebug;
   static constexpr std::byte kPoisonByte{0xdb};
 
  private:
@@ -103,5 +107,10 @@ class VbufPool {
   std::uint32_t lowest_ = 0;  // no slab below this has a free vbuf
   std::uint32_t available_ = 0;
 };
+
+// Returns a vbuf to the pool that it came from.
+inline void release(Vbuf& vbuf) {
+  vbuf.slab->pool->release(&vbuf);
+}
 
 }  // namespace ibnem::memory

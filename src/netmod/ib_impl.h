@@ -118,6 +118,7 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
 int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
 int MPID_nem_ib_lmt_start_send(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
 int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
+void MPID_nem_ib_read_done(void* context, uint32_t token);
 int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
 /* ib_waiting.c */

@@ -74,7 +74,7 @@ static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
       .ranks_on_node = ranks_on_node(),
       .rank_on_node = MPID_nem_mem_region.local_rank,
       .upcalls = {MPID_nem_ib_bind, MPID_nem_ib_deliver, MPID_nem_ib_complete, MPID_nem_ib_pack,
-                  MPID_nem_ib_ended},
+                  MPID_nem_ib_read_done, MPID_nem_ib_ended},
   };
   const ibnem_status status = ibnem_create(&config, &MPID_nem_ib_endpoint, absence);
   const bool can_do_without = status == IBNEM_NO_ADAPTER && MPID_nem_mem_region.ext_procs == 0;

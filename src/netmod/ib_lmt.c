@@ -1,5 +1,6 @@
-/* Large messages. The RTS carries the keys to the sender's buffer. The receiver reads it and says
- * DONE, or else says CTS and gets the data as one of ch3's own rendezvous packets, by copy. */
+/* Large messages. The RTS carries the rkeys of the sender's buffer. The receiver reads it, and
+ * libibnem tells the sender so; or else it says CTS, and gets the data as one of ch3's own
+ * rendezvous packets, by copy. */
 #include "ib_impl.h"
 
 /* Returns the size of the request's buffer, and its start if it is contiguous. */
@@ -35,6 +36,7 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
   *remote = (ibnem_remote_buffer){0};
   MPID_nem_ib_start_waiting(
       vc, request, contiguous ? ibnem_register(MPID_nem_ib_endpoint, start, size, remote) : NULL);
+  remote->token = (uint32_t)request->handle;
   ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *remote;
   mpi_errno = send_control(vc, packet, remote, sizeof *remote);
   if (mpi_errno != MPI_SUCCESS) MPID_nem_ib_stop_waiting(request);
@@ -48,6 +50,7 @@ int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iov
   describe_buffer(request, &contiguous, &start);
   request->ch.vc = vc;
   ib_request(request)->gets = true;
+  ib_request(request)->op.sender_told = 0;
 
   ibnem_status status = request->ch.lmt_data_sz == 0 ? IBNEM_OK : IBNEM_USE_COPY;
   if (status != IBNEM_OK && contiguous && cookie.iov_len == sizeof(ibnem_remote_buffer)) {
@@ -82,6 +85,7 @@ int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status) {
     MPID_nem_ib_start_waiting(vc, request, NULL);
     return send_control(vc, &packet.any, NULL, 0);
   }
+  if (ib_request(request)->op.sender_told) return MPID_Request_complete(request);
   packet.done.type = MPIDI_NEM_PKT_LMT_DONE;
   packet.done.req_id = request->ch.lmt_req_id;
   const int mpi_errno = send_control(vc, &packet.any, NULL, 0);
@@ -115,4 +119,10 @@ int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request) {
     (void)listed;
   }
   return MPID_Request_complete(request);
+}
+
+void MPID_nem_ib_read_done(void* context, uint32_t token) {
+  MPIR_Request* request = NULL;
+  MPIR_Request_get_ptr((MPI_Request)token, request);
+  MPID_nem_ib_defer_error(MPID_nem_ib_lmt_done_send(context, request));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <span>
@@ -9,9 +10,9 @@
 
 namespace ibnem {
 
-// counter_table() gives each member's meaning.
+// counter_table() gives each member's meaning. Each lock has a set of its own, and a reader sums
+// them.
 struct Counters {
-  // Kept under the data lock.
   std::uint64_t packets_sent;
   std::uint64_t packets_received;
   std::uint64_t messages_coalesced;
@@ -29,11 +30,9 @@ struct Counters {
   std::uint64_t srq_fill_peak;
   std::uint64_t srq_posted_peak;
   std::uint64_t pinned_bytes_peak;
-  // Kept by the calling thread.
   std::uint64_t regcache_hits;
   std::uint64_t regcache_misses;
   std::uint64_t regcache_invalidations;
-  // Kept under the control lock.
   std::uint64_t connections;
   std::uint64_t connections_recycled;
   std::uint64_t rail_connections;
@@ -46,12 +45,16 @@ struct Counters {
   std::uint64_t peers_lost;
   std::uint64_t async_events;
   std::uint64_t adapter_resets;
-  // Levels, read when a snapshot is taken.
   std::uint64_t srq_fill;
   std::uint64_t srq_posted;
   std::uint64_t pinned_bytes;
   std::uint64_t queue_pairs;
 };
+
+// For a counter that no lock guards.
+inline void count_atomically(std::uint64_t& counter) {
+  std::atomic_ref(counter).fetch_add(1, std::memory_order_relaxed);
+}
 
 struct Counter {
   const char* name;

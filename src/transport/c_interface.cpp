@@ -10,17 +10,17 @@
 
 namespace {
 
+using ibnem::calling_thread;
+using ibnem::stream::BoundStream;
 using ibnem::transport::Endpoint;
-using ibnem::transport::Stream;
 
-static_assert(IBNEM_MAX_ADAPTERS == ibnem::verbs::kMaxAdapters);
-
-Endpoint& self(ibnem_endpoint* endpoint) {
+// Calls of this interface do not overlap, so whichever thread makes one is the calling thread.
+Endpoint& self(ibnem_endpoint* endpoint) ASSUMES(calling_thread) {
   return *static_cast<Endpoint*>(endpoint);
 }
 
-Stream& self(ibnem_stream* stream) {
-  return *static_cast<Stream*>(stream);
+BoundStream& self(ibnem_stream* stream) ASSUMES(calling_thread) {
+  return *static_cast<BoundStream*>(stream);
 }
 
 // No exception may cross into C. In practice only allocation throws.
@@ -51,7 +51,7 @@ void explain(const ibnem::Log& log, const ibnem::Error& error, char* message) {
                 error.message.c_str());
 }
 
-ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<Stream*> stream, char* message) {
+ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<ibnem_stream*> stream, char* message) {
   if (stream) return *stream;
   explain(self(endpoint).log(), stream.error(), message);
   return nullptr;
@@ -83,7 +83,7 @@ ibnem_status ibnem_create(const ibnem_config* config, ibnem_endpoint** endpoint,
 
 void ibnem_destroy(ibnem_endpoint* endpoint) {
   const std::unique_ptr<Endpoint> owned(static_cast<Endpoint*>(endpoint));
-  if (owned) guarded([&] { owned->finalize(); });
+  if (owned) guarded([&] { self(endpoint).finalize(); });
 }
 
 const char* ibnem_card(ibnem_endpoint* endpoint) {
@@ -114,7 +114,7 @@ int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value) {
   return guarded(0, [&] {
     for (const ibnem::Counter& counter : ibnem::counter_table()) {
       if (std::strcmp(counter.name, name) != 0) continue;
-      *value = self(endpoint).counters().*counter.member;
+      *value = static_cast<Endpoint*>(endpoint)->counters().*counter.member;
       return 1;
     }
     return 0;
@@ -141,54 +141,57 @@ void ibnem_watch(ibnem_stream* stream, int on) {
 }
 
 int ibnem_carried(ibnem_stream* stream) {
-  return self(stream).carried;
+  return self(stream).carried();
 }
 
 void ibnem_close(ibnem_stream* stream, ibnem_closing how) {
-  guarded([&] { self(stream).engine.close(self(stream), how); });
+  guarded([&] {
+    const ibnem::DataGuard guard(self(stream).shared.mutex);
+    self(stream).close(how);
+  });
 }
 
 void ibnem_hold(ibnem_stream* stream, int on) {
-  guarded([&] { self(stream).engine.hold(self(stream), on != 0); });
+  guarded([&] { self(stream).hold(on != 0); });
 }
 
 ibnem_sent ibnem_send_eager(ibnem_stream* stream, ibnem_eager_header header, const void* data,
                             size_t bytes) {
-  return guarded(IBNEM_NOT_SENT,
-                 [&] { return self(stream).engine.send_eager(self(stream), header, data, bytes); });
+  return guarded(IBNEM_NOT_SENT, [&] { return self(stream).send_eager(header, data, bytes); });
 }
 
 int ibnem_send_short(ibnem_stream* stream, uint64_t word, const void* data, size_t bytes) {
-  return guarded(false,
-                 [&] { return self(stream).engine.send_short(self(stream), word, data, bytes); });
+  return guarded(false, [&] { return self(stream).send_short(word, data, bytes); });
 }
 
 int ibnem_try_send(ibnem_stream* stream, const void* header, size_t header_bytes, const void* data,
                    size_t data_bytes) {
-  return guarded(false, [&] {
-    return self(stream).engine.try_send(self(stream), header, header_bytes, data, data_bytes);
-  });
+  return guarded(false,
+                 [&] { return self(stream).try_send(header, header_bytes, data, data_bytes); });
 }
 
 ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op) {
-  return guarded(IBNEM_PENDING, [&] { return self(stream).engine.submit(self(stream), *op); });
+  return guarded(IBNEM_PENDING, [&] { return self(stream).send(*op); });
 }
 
 ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer, size_t bytes,
-                                   ibnem_remote_buffer* keys) {
-  return guarded<ibnem_registration*>(
-      nullptr, [&] { return self(endpoint).register_source(buffer, bytes, *keys).release(); });
+                                   ibnem_remote_buffer* remote) {
+  return guarded<ibnem_registration*>(nullptr, [&] {
+    return self(endpoint).registrar().register_source(buffer, bytes, *remote).release();
+  });
 }
 
-void ibnem_deregister(ibnem_registration* register_source) {
-  std::unique_ptr<ibnem_registration>(register_source).reset();
+void ibnem_deregister(ibnem_registration* registration) {
+  std::unique_ptr<ibnem_registration>(registration).reset();
 }
 
 ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
-                       const ibnem_remote_buffer* keys, void* buffer, size_t bytes) {
+                       const ibnem_remote_buffer* remote, void* buffer, size_t bytes) {
   op->get = nullptr;
-  const ibnem_status status = guarded(
-      IBNEM_USE_COPY, [&] { return self(endpoint).get(self(stream), *op, *keys, buffer, bytes); });
+  const ibnem_status status = guarded(IBNEM_USE_COPY, [&] {
+    auto get = self(endpoint).registrar().prepare_get(*op, *remote, buffer, bytes);
+    return get ? self(stream).get(std::move(get)) : IBNEM_USE_COPY;
+  });
   return op->get != nullptr ? IBNEM_PENDING : status;
 }
 
@@ -202,5 +205,5 @@ void ibnem_spin(ibnem_endpoint* endpoint) {
 }
 
 void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds) {
-  guarded([&] { self(endpoint).sleep(std::chrono::nanoseconds(nanoseconds)); });
+  guarded([&] { static_cast<Endpoint*>(endpoint)->sleep(std::chrono::nanoseconds(nanoseconds)); });
 }

@@ -1,10 +1,6 @@
 #pragma once
 
-#include <array>
-#include <mutex>
-
-#include "transport/directory.h"
-#include "transport/service_thread.h"
+#include "transport/hca_watcher.h"
 
 namespace ibnem::transport {
 
@@ -12,49 +8,30 @@ namespace ibnem::transport {
 // threads run it, one at a time under the control lock, so it may make calls that block.
 class Control {
  public:
-  Control(Engine& engine, connection::ConnectionManager& cm)
-      : engine_(engine), cm_(cm), directory_(engine, cm) {}
+  Control(const ibnem_config& config, const Settings& settings, Log& log,
+          std::vector<verbs::Port> ports, stream::StreamTable& streams, hca::HcaSet& hcas,
+          Progress& progress);
 
   // Before the service threads start.
-  Status open_adapters();
+  Status open_adapters() REQUIRES(control_lock);
   // One turn of an adapter's service thread. The first adapter's also keeps the timers.
-  Wait serve(unsigned adapter, const Wait& woken);
+  Wait serve(unsigned adapter, const Wait& woken) EXCLUDES(control_lock);
+  TimePoint flush_if_due(TimePoint now) { return housekeeping_.flush_if_due(now); }
 
-  // Runs `use` on the directory, under the control lock.
-  template <typename Use>
-  decltype(auto) with_directory(Use use) {
-    const std::lock_guard lock(mutex_);
-    return use(directory_);
-  }
+  std::mutex mutex;
+  Counters counters GUARDED_BY(control_lock){};
 
  private:
-  struct Health {
-    bool device_failed = false;
-    bool ports_changed = false;
-    TimePoint next_check{};
-  };
+  hca::HcaSet& hcas_;
+  const stream::DataPlane plane_;
+  Housekeeping housekeeping_;
+  connection::UdChannel channel_ GUARDED_BY(control_lock);
+  std::vector<HcaWatcher> watchers_ GUARDED_BY(control_lock);
+  TimePoint next_tick_ GUARDED_BY(control_lock){};
 
-  void receive_datagrams(unsigned port, TimePoint now);
-  void add_sources(const Adapter& adapter, Wait& wait);
-  [[nodiscard]] std::vector<unsigned> ports_of(const Adapter& adapter) const;
-
-  // repair.cpp
-  void read_events(Adapter& adapter, TimePoint now);
-  void on_queue_error(Adapter& adapter, const ibv_cq* queue);
-  void on_qp_event(ibv_event_type type, verbs::QueuePair& pair);
-  void repair(Adapter& adapter, TimePoint now);
-  void take_out_of_use(Adapter& adapter, TimePoint now);
-  void put_back_in_use(Adapter& adapter, TimePoint now);
-  void refresh_ports(const Adapter& adapter, TimePoint now);
-
-  Engine& engine_;
-  connection::ConnectionManager& cm_;
-  std::mutex mutex_;
-  Directory directory_;
-  std::array<Health, verbs::kMaxAdapters> health_;
-  std::bitset<verbs::kMaxPorts> cm_qps_failed_;
-
-  TimePoint next_tick_{};
+ public:
+  connection::ConnectionManager cm GUARDED_BY(control_lock);
+  connection::Directory directory GUARDED_BY(control_lock);
 };
 
 }  // namespace ibnem::transport

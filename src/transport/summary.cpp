@@ -1,9 +1,12 @@
 #include "transport/summary.h"
 
+#include "connection/paths.h"
 #include "support/build.h"
 #include "support/configuration.h"
+#include "support/log.h"
+#include "support/system.h"
 #include "support/text.h"
-#include "transport/endpoint.h"
+#include "verbs/selection.h"
 
 namespace ibnem::transport {
 
@@ -23,7 +26,7 @@ Result<Settings> settle_settings(int rank) {
 std::string describe_migration(const Settings& settings, const std::vector<verbs::Port>& ports) {
   if (!settings.apm) return "off, as APM asks";
   if (!ports.front().address.migrates) return "off, because this port cannot migrate";
-  std::vector<verbs::PortAddress> addresses;
+  std::vector<wire::PortAddress> addresses;
   addresses.reserve(ports.size());
   for (const verbs::Port& port : ports) addresses.push_back(port.address);
   return connection::PathMap{addresses, addresses}.alternates({}, IBV_MTU_256).empty()
@@ -31,27 +34,25 @@ std::string describe_migration(const Settings& settings, const std::vector<verbs
              : "on";
 }
 
-void Endpoint::summarize(const std::vector<std::string>& passed_over,
-                         const std::string& cache) const {
+std::string summarize(const Setup& setup) {
+  const auto& [settings, ports, passed_over, cache, plan, level] = setup;
   std::string text = "uses the ib netmod:";
   const auto line = [&text](const auto&... parts) { text += concat("\n  ", parts...); };
   line("ibnem ", version());
-  for (const verbs::Port& port : cm_.ports()) line("port ", port.name, ": ", describe(port));
+  for (const verbs::Port& port : ports) line("port ", port.name, ": ", describe(port));
   for (const std::string& other : passed_over) line("passed over ", other);
-  line("path migration: ", describe_migration(settings_, cm_.ports()));
+  line("path migration: ", describe_migration(settings, ports));
   line("registration cache: ", cache);
-  const MemoryPlan& plan = engine_.plan();
-  const flow::FillLevel& level = engine_.adapters().front()->receives.level;
   line("buffers: ", plan.send.vbuf_size, " B each, ", format_bytes(plan.cap), " at most; ",
-       plan.window, " credits a peer; rendezvous above ", format_bytes(settings_.eager_threshold));
+       plan.window, " credits a peer; rendezvous above ", format_bytes(settings.eager_threshold));
   line("SRQ: ", level.level(), " receives, limit ", level.limit(), ", capacity ", level.capacity());
-  line("waiting: spins, then yields", settings_.idle_sleep ? ", then sleeps" : "");
-  auto origin = settings_.origins.begin();
+  line("waiting: spins, then yields", settings.idle_sleep ? ", then sleeps" : "");
+  auto origin = settings.origins.begin();
   for (const Setting& setting : setting_table()) {
-    if (!origin->empty()) line(setting.name, " = ", setting.text_of(settings_), " (", *origin, ")");
+    if (!origin->empty()) line(setting.name, " = ", setting.text_of(settings), " (", *origin, ")");
     ++origin;
   }
-  log_.say(text);
+  return text;
 }
 
 }  // namespace ibnem::transport

@@ -1,6 +1,8 @@
 // What a job says at its start.
 #pragma once
 
+#include "flow/fill_level.h"
+#include "hca/memory_plan.h"
 #include "verbs/port.h"
 
 namespace ibnem::transport {
@@ -10,5 +12,17 @@ Result<Settings> settle_settings(int rank);
 
 // "on", or "off, because ...".
 std::string describe_migration(const Settings& settings, const std::vector<verbs::Port>& ports);
+
+struct Setup {
+  const Settings& settings;
+  const std::vector<verbs::Port>& ports;
+  const std::vector<std::string>& passed_over;
+  const std::string& cache;
+  const hca::MemoryPlan& plan;
+  flow::FillLevel srq;  // of the first adapter
+};
+
+// What VERBOSE prints.
+std::string summarize(const Setup& setup);
 
 }  // namespace ibnem::transport

@@ -6,10 +6,9 @@
 
 #include "verbs/handles.h"
 #include "verbs/locality.h"
+#include "wire/port_address.h"
 
 namespace ibnem::verbs {
-
-inline constexpr unsigned kMaxAdapters = 4;
 
 // An open adapter. Everything created on it holds a share, so it is closed last.
 class Device {
@@ -25,7 +24,7 @@ class Device {
   [[nodiscard]] int spare_queue_pairs() const { return limits_.max_qp - queue_pairs_; }
 
  private:
-  friend class QueuePair;
+  friend class DeviceQp;
 
   std::string name_;
   Context context_;

@@ -69,7 +69,7 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
       !status) {
     return status;
   }
-  PortAddress& address = port.address;
+  wire::PortAddress& address = port.address;
   address.ethernet = attributes.link_layer == IBV_LINK_LAYER_ETHERNET;
   address.needs_grh = address.ethernet || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
   address.lid = attributes.lid;
@@ -141,7 +141,7 @@ Port query_port(const Device& device, std::uint8_t number, const Settings& setti
 }
 
 std::string describe(const Port& port) {
-  const PortAddress& address = port.address;
+  const wire::PortAddress& address = port.address;
   if (!address.active) return concat("kept in reserve, since ", port.trouble);
   return concat(address.ethernet ? concat("RoCE, GID index ", port.gid_index)
                                  : concat("InfiniBand, LID ", address.lid, ", LMC ", address.lmc),
@@ -149,8 +149,8 @@ std::string describe(const Port& port) {
                 port.pkey_index);
 }
 
-ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits, const PortAddress& remote,
-                           std::uint8_t remote_bits) {
+ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits,
+                           const wire::PortAddress& remote, std::uint8_t remote_bits) {
   ibv_ah_attr vector{};
   vector.port_num = local.number;
   vector.sl = local.service_level;

@@ -11,31 +11,15 @@
 
 namespace ibnem::verbs {
 
-inline constexpr unsigned kMaxPorts = 8;
 // The bit of a partition key that gives full membership.
 inline constexpr std::uint16_t kFullMember = 0x8000;
 
-// What a peer must know to reach a port.
-struct PortAddress {
-  std::array<std::uint8_t, 16> gid{};
-  std::uint32_t cm_qpn = 0;  // the UD QP that takes handshakes
-  std::uint16_t lid = 0;
-  std::uint16_t gigabits = 1;
-  std::uint8_t adapter = 0;  // index among its process's adapters
-  std::uint8_t lmc = 0;
-  std::uint8_t mtu = IBV_MTU_1024;
-  bool ethernet = false;
-  bool needs_grh = false;
-  bool active = false;
-  bool migrates = false;  // path migration is possible and switched on
-
-  bool operator==(const PortAddress&) const = default;
-};
+static_assert(wire::kMtu256 == IBV_MTU_256 && wire::kMtu4096 == IBV_MTU_4096);
 
 // One of this process's ports, as last queried.
 struct Port {
   std::string name;  // "mlx5_0:1"
-  PortAddress address;
+  wire::PortAddress address;
   std::uint32_t max_message = 0;
   std::uint16_t manager_lid = 0;
   std::uint16_t pkey_index = 0;
@@ -52,8 +36,8 @@ std::string describe(const Port& port);
 bool same_network(const Port& a, const Port& b);
 
 // The address vector from `local` to `remote`. Path bits choose among a port's LIDs.
-ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits, const PortAddress& remote,
-                           std::uint8_t remote_bits);
+ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits,
+                           const wire::PortAddress& remote, std::uint8_t remote_bits);
 
 // Lower is better.
 int gid_rank(const ibv_gid_entry& entry);

@@ -13,36 +13,60 @@ constexpr std::uint8_t kRnrRetryForever = 7;
 
 }  // namespace
 
-Result<std::shared_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> device,
+class DeviceQp final : public QueuePair {
+ public:
+  explicit DeviceQp(std::shared_ptr<Device> device) : device_(std::move(device)) {
+    ++device_->queue_pairs_;
+  }
+  ~DeviceQp() override {
+    QpHandle(get()).reset();
+    --device_->queue_pairs_;
+  }
+  Status open(ibv_qp_init_attr wanted);
+
+  Status start_datagrams(const Port& port) override;
+  Status connect(const Port& port, const RcParameters& parameters) override;
+  Status move_to_error() override;
+  Status load_alternate(const Port& port, const ibv_ah_attr& vector,
+                        std::uint8_t ack_timeout) override;
+  Status force_migration() override;
+  Result<MigrationState> query_migration() override;
+
+ private:
+  Status modify(ibv_qp_attr& attributes, int mask, const char* what);
+
+  std::shared_ptr<Device> device_;
+};
+
+Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> device,
                                                      ibv_qp_init_attr wanted) {
   if (device->spare_queue_pairs() <= 0) {
     return Error{
         concat("all ", device->limits().max_qp, " queue pairs of ", device->name(), " are in use")};
   }
-  auto qp = std::make_shared<QueuePair>();
-  wanted.qp_context = qp.get();
-  // No verb reports the inline limit, so it is found by trying.
+  auto qp = std::make_unique<DeviceQp>(std::move(device));
+  if (auto status = qp->open(wanted); !status) return status.error();
+  return std::unique_ptr<QueuePair>(std::move(qp));
+}
+
+// No verb reports the inline limit, so it is found by trying.
+Status DeviceQp::open(ibv_qp_init_attr wanted) {
+  wanted.qp_context = static_cast<QueuePair*>(this);
   for (;; wanted.cap.max_inline_data /= 2) {
     ibv_qp_init_attr granted = wanted;
-    qp->qp_.reset(ibv_create_qp(device->domain(), &granted));
-    qp->max_inline_ = std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX);
-    if (qp->qp_) break;
+    if (ibv_qp* raw = ibv_create_qp(device_->domain(), &granted)) {
+      adopt(raw, std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX));
+      return {};
+    }
     if (errno != EINVAL || wanted.cap.max_inline_data == 0) return last_error("ibv_create_qp");
   }
-  qp->device_ = std::move(device);
-  ++qp->device_->queue_pairs_;
-  return qp;
 }
 
-QueuePair::~QueuePair() {
-  if (device_) --device_->queue_pairs_;
-}
-
-Status QueuePair::modify(ibv_qp_attr& attributes, int mask, const char* what) {
+Status DeviceQp::modify(ibv_qp_attr& attributes, int mask, const char* what) {
   return check(ibv_modify_qp(get(), &attributes, mask), what);
 }
 
-Status QueuePair::start_datagrams(const Port& port) {
+Status DeviceQp::start_datagrams(const Port& port) {
   ibv_qp_attr attributes{};
   attributes.pkey_index = port.pkey_index;
   attributes.port_num = port.number;
@@ -63,7 +87,7 @@ Status QueuePair::start_datagrams(const Port& port) {
   return {};
 }
 
-Status QueuePair::connect(const Port& port, const RcParameters& parameters) {
+Status DeviceQp::connect(const Port& port, const RcParameters& parameters) {
   ibv_qp_attr attributes{};
   attributes.pkey_index = port.pkey_index;
   attributes.port_num = port.number;
@@ -95,14 +119,14 @@ Status QueuePair::connect(const Port& port, const RcParameters& parameters) {
   return {};
 }
 
-Status QueuePair::move_to_error() {
+Status DeviceQp::move_to_error() {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   return modify(attributes, IBV_QP_STATE, "stopping a queue pair");
 }
 
-Status QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
-                                 std::uint8_t ack_timeout) {
+Status DeviceQp::load_alternate(const Port& port, const ibv_ah_attr& vector,
+                                std::uint8_t ack_timeout) {
   auto before = query_migration();
   if (!before) return before.error();
   // Only a migrated QP can be asked to re-arm. An armed one just takes the new path.
@@ -117,13 +141,13 @@ Status QueuePair::load_alternate(const Port& port, const ibv_ah_attr& vector,
   return modify(attributes, mask, "loading an alternate path");
 }
 
-Status QueuePair::force_migration() {
+Status DeviceQp::force_migration() {
   ibv_qp_attr attributes{};
   attributes.path_mig_state = IBV_MIG_MIGRATED;
   return modify(attributes, IBV_QP_PATH_MIG_STATE, "forcing a migration");
 }
 
-Result<QueuePair::MigrationState> QueuePair::query_migration() {
+Result<QueuePair::MigrationState> DeviceQp::query_migration() {
   ibv_qp_attr attributes{};
   ibv_qp_init_attr unused{};
   const int mask = IBV_QP_AV | IBV_QP_PATH_MIG_STATE;

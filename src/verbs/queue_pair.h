@@ -19,39 +19,42 @@ struct RcParameters {
   std::uint8_t retry_count;
 };
 
-// A queue pair, counted against its adapter's limit, with the transitions that ibnem uses.
+// A queue pair, with the transitions that ibnem uses. They are virtual so that a unit test can put
+// a fake beneath the protocol; posting goes straight to the verbs.
 class QueuePair {
  public:
   static constexpr std::uint32_t kQkey = 0x1b4e3d01;
 
-  // Asks for `wanted.cap.max_inline_data`, and settles for less.
-  static Result<std::shared_ptr<QueuePair>> create(std::shared_ptr<Device> device,
+  // Counts against its adapter's limit. Asks for `wanted.cap.max_inline_data`, and settles for
+  // less.
+  static Result<std::unique_ptr<QueuePair>> create(std::shared_ptr<Device> device,
                                                    ibv_qp_init_attr wanted);
   QueuePair() = default;
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
-  ~QueuePair();
+  virtual ~QueuePair() = default;
 
   // The QP that an asynchronous event names.
   static QueuePair& of(const ibv_qp& raw) { return *static_cast<QueuePair*>(raw.qp_context); }
 
-  [[nodiscard]] ibv_qp* get() const { return qp_.get(); }
-  [[nodiscard]] std::uint32_t number() const { return qp_->qp_num; }
-  [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
+  [[nodiscard]] ibv_qp* get() const { return raw_; }
+  [[nodiscard]] std::uint32_t number() const { return raw_->qp_num; }
+  [[nodiscard]] std::uint16_t max_inline() const { return max_inline_; }
 
   // UD: from any state to RTS with empty queues, keeping the number.
-  Status start_datagrams(const Port& port);
+  virtual Status start_datagrams(const Port& port) = 0;
   // RC: from RESET to RTS.
-  Status connect(const Port& port, const RcParameters& parameters);
-  Status move_to_error();
+  virtual Status connect(const Port& port, const RcParameters& parameters) = 0;
+  virtual Status move_to_error() = 0;
 
-  Status load_alternate(const Port& port, const ibv_ah_attr& vector, std::uint8_t ack_timeout);
-  Status force_migration();
+  virtual Status load_alternate(const Port& port, const ibv_ah_attr& vector,
+                                std::uint8_t ack_timeout) = 0;
+  virtual Status force_migration() = 0;
   struct MigrationState {
     ibv_mig_state state;
     ibv_ah_attr current;
   };
-  Result<MigrationState> query_migration();
+  virtual Result<MigrationState> query_migration() = 0;
 
   // Asynchronous events leave their news here for the QP's owner.
   struct Events {
@@ -62,12 +65,15 @@ class QueuePair {
   };
   [[no_unique_address]] Events events;
 
- private:
-  Status modify(ibv_qp_attr& attributes, int mask, const char* what);
+ protected:
+  void adopt(ibv_qp* raw, std::uint16_t max_inline) {
+    raw_ = raw;
+    max_inline_ = max_inline;
+  }
 
+ private:
   std::uint16_t max_inline_ = 0;
-  std::shared_ptr<Device> device_;
-  QpHandle qp_;
+  ibv_qp* raw_ = nullptr;
 };
 
 }  // namespace ibnem::verbs

@@ -84,7 +84,7 @@ std::string add(Candidate& candidate, const Settings& settings, Selection& selec
   std::vector<Port>& ports = selection.ports;
   const std::size_t index =
       std::find(devices.begin(), devices.end(), candidate.device) - devices.begin();
-  if (index == std::min<std::uint64_t>(settings.max_adapters, kMaxAdapters)) {
+  if (index == std::min<std::uint64_t>(settings.max_adapters, wire::kMaxAdapters)) {
     return concat("MAX_ADAPTERS is ", index);
   }
   const auto siblings = std::count_if(ports.begin(), ports.end(), [index](const Port& port) {
@@ -96,7 +96,7 @@ std::string add(Candidate& candidate, const Settings& settings, Selection& selec
     return port.address.active && port.address.mtu == IBV_MTU_256;
   };
   const bool cramped = tiny(candidate.port) || std::any_of(ports.begin(), ports.end(), tiny);
-  if (ports.size() >= (cramped ? 4 : kMaxPorts)) return "enough ports are in use";
+  if (ports.size() >= (cramped ? 4 : wire::kMaxPorts)) return "enough ports are in use";
   if (index == devices.size()) devices.push_back(candidate.device);
   candidate.port.address.adapter = index;
   ports.push_back(candidate.port);

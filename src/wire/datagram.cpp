@@ -8,7 +8,7 @@ namespace {
 constexpr std::uint32_t kMagic = 0x6d6e6269;  // "ibnm"
 
 void transcribe(auto& codec, auto& d) {
-  codec(d.type, d.features, d.target_cookie, d.sender.cookie, d.sender.revision);
+  codec(d.type, d.terms.features, d.target_cookie, d.sender.cookie, d.sender.revision);
   codec.count(d.sender.host, kMaxHostName);
   for (auto& letter : d.sender.host) codec(letter);
   transcribe_ports(codec, d.sender.ports);

@@ -14,7 +14,7 @@ namespace ibnem::wire {
 inline constexpr std::size_t kMaxDatagram = 384;
 inline constexpr unsigned kMaxQpsPerPort = 4;
 // Lane 0 carries a stream's packets. The others, its rails, carry only RDMA reads.
-inline constexpr unsigned kMaxLanes = 1 + verbs::kMaxPorts * kMaxQpsPerPort;
+inline constexpr unsigned kMaxLanes = 1 + kMaxPorts * kMaxQpsPerPort;
 
 enum class Type : std::uint8_t {
   kRequest,
@@ -49,12 +49,13 @@ struct Path {
   bool operator==(const Path&) const = default;
 };
 
-// Each end states its own, and both use the lesser.
+// Each end states its own, and both use the lesser, or the features that they share.
 struct Terms {
   std::uint32_t buffer_size = 0;
   std::uint32_t max_read = 0;
   std::uint16_t window = 0;
   std::uint8_t read_depth = 0;
+  std::uint16_t features = 0;  // unknown bits are ignored
 
   bool operator==(const Terms&) const = default;
 };
@@ -71,7 +72,6 @@ struct Position {
 // All types share one layout, with every field as its sender sees it.
 struct Datagram {
   Type type = Type::kPing;
-  std::uint16_t features = 0;  // none are defined; unknown bits are ignored
   std::uint64_t target_cookie = 0;
   Identity sender;
   Path path;  // that this datagram takes

@@ -9,9 +9,9 @@
 namespace ibnem::wire {
 namespace {
 
-bool valid_port(const verbs::PortAddress& port) {
-  return port.adapter < verbs::kMaxAdapters && port.lmc <= 7 && port.mtu >= IBV_MTU_256 &&
-         port.mtu <= IBV_MTU_4096 && port.cm_qpn < (1U << 24) && port.gigabits > 0;
+bool valid_port(const PortAddress& port) {
+  return port.adapter < kMaxAdapters && port.lmc <= 7 && port.mtu >= kMtu256 &&
+         port.mtu <= kMtu4096 && port.cm_qpn < (1U << 24) && port.gigabits > 0;
 }
 
 }  // namespace

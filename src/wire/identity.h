@@ -6,11 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include "verbs/port.h"
+#include "support/result.h"
+#include "wire/port_address.h"
 
 namespace ibnem::wire {
 
-inline constexpr std::uint8_t kVersion = 3;
+inline constexpr std::uint8_t kVersion = 4;
 inline constexpr std::size_t kMaxHostName = 32;
 // MPI allows a port name, card included, 256 characters.
 inline constexpr std::size_t kCardPorts = 3;
@@ -19,7 +20,7 @@ struct Identity {
   std::uint64_t cookie = 0;    // random; a datagram must quote it to be heard
   std::uint32_t revision = 0;  // rises when a port changes; 0 on a card
   std::string host;
-  std::vector<verbs::PortAddress> ports;
+  std::vector<PortAddress> ports;
 
   bool operator==(const Identity&) const = default;
 };
@@ -32,7 +33,7 @@ std::string encode_card(Identity identity);
 Result<Identity> decode_card(std::string_view card);
 
 void transcribe_ports(auto& codec, auto& ports) {
-  codec.count(ports, verbs::kMaxPorts);
+  codec.count(ports, kMaxPorts);
   for (auto& port : ports) {
     codec(port.gid, port.cm_qpn, port.lid, port.gigabits, port.adapter, port.lmc, port.mtu);
     codec.flags(port.ethernet, port.needs_grh, port.active, port.migrates);

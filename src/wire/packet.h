@@ -12,10 +12,11 @@ static_assert(std::endian::native == std::endian::little, "the wire format is li
 
 struct PacketHeader {
   static constexpr std::uint32_t kConnectionIdMask = (1U << 24) - 1;
-  static constexpr std::uint32_t kData = 1U << 24;    // without it, a bare acknowledgement
-  static constexpr std::uint32_t kAckNow = 1U << 25;  // the sender is short of buffers
+  static constexpr std::uint32_t kData = 1U << 24;     // without it, a bare acknowledgement
+  static constexpr std::uint32_t kAckNow = 1U << 25;   // the sender is short of buffers
+  static constexpr std::uint32_t kControl = 1U << 26;  // with kData: the payload is libibnem's own
 
-  std::uint32_t target;  // the receiver's slot for this stream, and the flags above
+  std::uint32_t target;  // the receiver's connection id for this stream, and the flags above
   std::uint32_t sequence;
   std::uint32_t received;  // the sender's count of packets that have reached it
   std::uint32_t consumed;  // and of those that it has delivered
@@ -29,7 +30,8 @@ inline constexpr std::uint32_t kHeaderSize = sizeof(PacketHeader);
 inline bool decode(const std::byte* packet, std::size_t bytes, PacketHeader& header) {
   if (bytes < kHeaderSize) return false;
   std::memcpy(&header, packet, kHeaderSize);
-  return header.target < 2 * PacketHeader::kAckNow &&
+  return header.target < 2 * PacketHeader::kControl &&
+         (header.has(PacketHeader::kData) || !header.has(PacketHeader::kControl)) &&
          header.has(PacketHeader::kData) == (bytes > kHeaderSize);
 }
 

@@ -33,6 +33,10 @@ std::size_t pack(ibnem_op* op, std::size_t offset, void* to, std::size_t most) {
   return bytes;
 }
 
+void read_done(void* context, std::uint32_t token) {
+  static_cast<End*>(context)->tokens_read.push_back(token);
+}
+
 void ended(void* context, const char* cause) {
   End& end = *static_cast<End*>(context);
   end.ended = true;
@@ -95,7 +99,8 @@ Node::Node(int rank, const Variables& variables) : rank_(rank) {
   const std::string prefix = "MPIR_CVAR_NEMESIS_IB_";
   setenv("IBNEM_SIM_HOST", std::to_string(rank).c_str(), 1);
   for (const auto& [name, value] : variables) setenv((prefix + name).c_str(), value.c_str(), 1);
-  const ibnem_config config{"fabric", rank, 1 << 20, {bind, deliver, complete, pack, ended}, this};
+  const ibnem_config config{
+      "fabric", rank, 1 << 20, {bind, deliver, complete, pack, read_done, ended}, this};
   Message message{};
   const ibnem_status status = ibnem_create(&config, &endpoint_, message.data());
   for (const auto& [name, value] : variables) unsetenv((prefix + name).c_str());

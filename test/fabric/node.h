@@ -20,7 +20,7 @@ using Variables = std::map<std::string, std::string>;
 std::string pattern(std::size_t size, unsigned seed);
 
 struct Op : ibnem_op {
-  std::string data;  // what is sent, or where a pull goes
+  std::string data;  // what is sent, or where a get goes
   iovec body{};
   ibnem_status result = IBNEM_PENDING;
 };
@@ -32,7 +32,8 @@ struct End {
   // The ops live as long as the End.
   Op& send(std::string data, bool packed = false);
   Op& get(const ibnem_remote_buffer& remote);
-  // `bytes` and two words of header: as a lone message, as a record, or as an ordinary send.
+  // `bytes` and two words of header: with a short header, as an eager message, or as an ordinary
+  // send.
   void send_eager(std::size_t bytes);
 
   Node& node;
@@ -40,6 +41,7 @@ struct End {
   ibnem_caller caller{};
   std::string sent;
   std::string received;
+  std::vector<std::uint32_t> tokens_read;
   std::deque<Op> ops;
   bool ended = false;
   std::string cause;
@@ -80,10 +82,10 @@ class Node {
                              std::chrono::milliseconds limit = std::chrono::seconds(60));
 // Sends both ways, and waits until each has all that the other has ever sent it.
 [[nodiscard]] bool exchange(Node& a, Node& b, std::size_t bytes = 100);
-// Has `reader` pull a new buffer from `owner`, and checks it.
+// Has `reader` get a new buffer from `owner`, and checks it.
 [[nodiscard]] bool get_checked(Node& reader, Node& owner, std::size_t bytes);
 
-// A buffer that is offered for as long as this lives.
+// A buffer that is registered for as long as this lives.
 struct Source {
   Source(const Node& owner, std::string bytes);
   ~Source() { ibnem_deregister(handle); }

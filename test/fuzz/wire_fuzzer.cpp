@@ -21,7 +21,7 @@ void require(bool holds, const char* what) {
 wire::Datagram example() {
   wire::Datagram datagram;
   datagram.sender = {1, 0, "node", {{}, {}}};
-  for (verbs::PortAddress& port : datagram.sender.ports) port.mtu = IBV_MTU_1024;
+  for (wire::PortAddress& port : datagram.sender.ports) port.mtu = wire::kMtu1024;
   return datagram;
 }
 

@@ -8,8 +8,8 @@ namespace {
 using wire::Path;
 
 // One port for each entry, on that adapter.
-std::vector<verbs::PortAddress> ports(std::initializer_list<int> adapters, int lmc) {
-  std::vector<verbs::PortAddress> list;
+std::vector<wire::PortAddress> ports(std::initializer_list<int> adapters, int lmc) {
+  std::vector<wire::PortAddress> list;
   for (const int adapter : adapters) {
     list.push_back({.adapter = static_cast<std::uint8_t>(adapter),
                     .lmc = static_cast<std::uint8_t>(lmc),

@@ -13,14 +13,14 @@
 namespace ibnem::memory {
 namespace {
 
-VbufPool full_pool() {
-  VbufPool pool(PoolShape::fit(1000, 64 << 10));
-  while (pool.can_grow()) pool.add(std::move(*pool.make_slab({})));
-  return pool;
-}
+struct FullPool : VbufPool {
+  FullPool() : VbufPool(PoolShape::fit(1000, 64 << 10)) {
+    while (can_grow()) add(std::move(*Slab::create(shape(), {})));
+  }
+};
 
 TEST(VbufPool, HandsOutDistinctAlignedBuffersUpToItsCap) {
-  VbufPool pool = full_pool();
+  FullPool pool;
   std::set<std::byte*> seen;
   while (pool.available() > 0) {
     std::byte* data = pool.acquire()->data;
@@ -32,7 +32,7 @@ TEST(VbufPool, HandsOutDistinctAlignedBuffersUpToItsCap) {
 }
 
 TEST(VbufPool, GivesBackOnlyIdleSlabs) {
-  VbufPool pool = full_pool();
+  FullPool pool;
   std::vector<Vbuf*> held;
   while (pool.available() > 0) held.push_back(pool.acquire());
   for (std::size_t i = 0; i + 1 < held.size(); ++i) pool.release(held[i]);
@@ -46,7 +46,7 @@ TEST(VbufPool, GivesBackOnlyIdleSlabs) {
 
 TEST(VbufPoolDeathTest, DebugBuildsCatchAWriteToAFreeBuffer) {
   if (!VbufPool::kPoison) GTEST_SKIP() << "needs --enable-debug";
-  VbufPool pool = full_pool();
+  FullPool pool;
   Vbuf* vbuf = pool.acquire();
   pool.release(vbuf);
   vbuf->data[500] = std::byte{1};

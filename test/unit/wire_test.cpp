@@ -8,12 +8,12 @@ namespace {
 Identity any_identity(std::mt19937& random, std::size_t ports) {
   Identity identity{random(), 0, std::string(kMaxHostName, 'n')};
   identity.ports.resize(ports);
-  for (verbs::PortAddress& port : identity.ports) {
+  for (PortAddress& port : identity.ports) {
     port.gid[random() % 16] = random();
     port.cm_qpn = random() % (1 << 24);
     port.lid = random();
     port.lmc = random() % 8;
-    port.adapter = random() % verbs::kMaxAdapters;
+    port.adapter = random() % kMaxAdapters;
     port.ethernet = random() % 2 != 0;
     port.active = random() % 2 != 0;
   }
@@ -36,7 +36,7 @@ Datagram any_datagram(std::mt19937& random, std::size_t ports) {
 
 TEST(Datagram, SurvivesTheRoundTripAndNoTruncation) {
   for_all_seeds([](std::mt19937& random) {
-    const Datagram datagram = any_datagram(random, 1 + random() % verbs::kMaxPorts);
+    const Datagram datagram = any_datagram(random, 1 + random() % kMaxPorts);
     const std::vector<std::byte> bytes = encode(datagram);
     EXPECT_TRUE(decode(bytes) == datagram);
     EXPECT_FALSE(decode(std::span(bytes).first(random() % bytes.size())));
@@ -45,7 +45,7 @@ TEST(Datagram, SurvivesTheRoundTripAndNoTruncation) {
 
 TEST(Datagram, FitsItsBufferAndWithFourPortsTheSmallestMtu) {
   std::mt19937 random;
-  EXPECT_LE(encode(any_datagram(random, verbs::kMaxPorts)).size(), kMaxDatagram);
+  EXPECT_LE(encode(any_datagram(random, kMaxPorts)).size(), kMaxDatagram);
   EXPECT_LE(encode(any_datagram(random, 4)).size(), 256U);
 }
 
@@ -64,7 +64,7 @@ TEST(Datagram, RefusesAnotherVersionAndFieldsOutOfRange) {
            [](Datagram& d) { d.terms.window = 0; },
            [](Datagram& d) { d.terms.buffer_size = 16; },
            [](Datagram& d) { d.position.id = 1 << 24; },
-           [](Datagram& d) { d.sender.ports[0].adapter = verbs::kMaxAdapters; },
+           [](Datagram& d) { d.sender.ports[0].adapter = kMaxAdapters; },
            [](Datagram& d) { d.sender.ports[0].mtu = 0; },
            [](Datagram& d) { d.sender.host = "a\nb"; },
        }) {
@@ -76,7 +76,7 @@ TEST(Datagram, RefusesAnotherVersionAndFieldsOutOfRange) {
 
 TEST(Card, HoldsThreePortsAndFitsAPortName) {
   for_all_seeds([](std::mt19937& random) {
-    Identity identity = any_identity(random, 1 + random() % verbs::kMaxPorts);
+    Identity identity = any_identity(random, 1 + random() % kMaxPorts);
     const std::string card = encode_card(identity);
     EXPECT_LT(("tag#2147483647$ibnem#" + card + "$").size(), 256U);
     identity.ports.resize(std::min(identity.ports.size(), kCardPorts));

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "connection/cm_qp.h"
+#include "hca/memory_plan.h"
+#include "hca/ud_qp.h"
 #include "support/text.h"
-#include "transport/adapter.h"
 
 namespace ibnem::info {
 namespace {
@@ -15,9 +15,9 @@ constexpr std::uint64_t kAmpleLockedMemory = 1 << 30;
 Finding check_locked_memory(const Node& node) {
   const char* const subject = "locked memory";
   const verbs::Selection& selection = node.selection;
-  auto plan = transport::MemoryPlan::make(
-      node.configuration.settings(), node.locked_limit, selection.devices.size(),
-      selection.ports.size() * connection::CmQp::pinned_bytes());
+  auto plan = hca::MemoryPlan::make(node.configuration.settings(), node.locked_limit,
+                                    selection.devices.size(),
+                                    selection.ports.size() * hca::UdQp::pinned_bytes());
   if (!plan) return {Finding::kFailed, subject, concat("a rank ", plan.error().message)};
   const std::uint64_t bytes = std::min(plan->cap, kAmpleLockedMemory);
   // The adapter has the last word: its own limits and a cgroup's are not in the rlimit.

@@ -26,7 +26,7 @@ class Loopback {
   std::vector<std::uint8_t> buffer_ = std::vector<std::uint8_t>(2 * kBytes);  // source, then target
   verbs::MemoryRegion region_;
   std::unique_ptr<verbs::CompletionQueue> queue_;
-  std::array<std::shared_ptr<verbs::QueuePair>, 2> pairs_;
+  std::array<std::unique_ptr<verbs::QueuePair>, 2> pairs_;
 };
 
 Status Loopback::open(const std::shared_ptr<verbs::Device>& device) {

@@ -54,7 +54,7 @@ PortReport report_port(const verbs::Device& device, std::uint8_t port) {
     report.facts = {{"error", status.error().message}};
     return report;
   }
-  const verbs::PortAddress address = verbs::query_port(device, port, default_settings()).address;
+  const wire::PortAddress address = verbs::query_port(device, port, default_settings()).address;
   report.facts = {{"state", lower_case(ibv_port_state_str(attributes.state))},
                   {"link_layer", address.ethernet ? "Ethernet" : "InfiniBand"},
                   number("gigabits", address.gigabits),

@@ -1,0 +1,188 @@
+#include "stream/stream.h"
+
+namespace ibnem::stream {
+namespace {
+
+using hca::RcQp;
+using wire::PacketHeader;
+
+}  // namespace
+
+void Stream::notify() {
+  shared.notified.add(*this);
+  shared.wakeup.request();
+}
+
+RdmaQueue& Stream::rdma() {
+  if (!rdma_) rdma_ = std::make_unique<RdmaQueue>(shared.counters, finished);
+  rdma_->tells_sender = (features_ & wire::kFeatureReadDone) != 0;
+  return *rdma_;
+}
+
+bool Stream::has_work() const {
+  return !tx.all_acknowledged() || (rdma_ && rdma_->has_work()) || signals.connects_unasked;
+}
+
+// Control messages go before queued sends, which could otherwise take every buffer that comes free.
+void Stream::progress() {
+  unsigned needs = 0;
+  tx.flush();
+  if (rdma_ && rdma_->has_work()) {
+    needs = rdma_->progress(qps_, tx.qp() != nullptr);
+    if ((needs & TxQueue::kQpFailed) != 0) attend(std::exchange(needs, 0));
+    std::vector<wire::ControlMessage>& notices = rdma_->notices;
+    while (const std::size_t sent = notices.empty() ? 0 : tx.send_control(notices)) {
+      notices.erase(notices.begin(), notices.begin() + sent);
+    }
+    if (life.phase() == Phase::kClosing && !has_work()) notify();
+  }
+  if (tx.has_ops()) tx.send_ops(finished);
+  tx.send_ack_if_due();
+  if ((needs | tx.needs() | shared.migration_test_interval) != 0) attend(needs);
+  if (!finished.empty()) shared.ready.add(*this);
+  if (tx.qp() == nullptr && !signals.asked_for_qp && has_work()) {
+    signals.asked_for_qp = true;
+    notify();
+  }
+}
+
+void Stream::attend(unsigned needs) {
+  needs |= tx.take_needs();
+  if ((needs & TxQueue::kWaitsForPool) != 0) shared.send_pool.waiters.add(*this);
+  if ((needs & TxQueue::kWaitsForPacking) != 0) shared.ready.add(*this);
+  if ((needs & TxQueue::kQpFailed) != 0) {
+    if (tx.qp() != nullptr && tx.qp()->state() == RcQp::State::kFailed) tx.stop();
+    notify();
+  }
+  const std::uint32_t interval = shared.migration_test_interval;
+  if (interval != 0 && tx.window().sent() - last_migration_test_ >= interval) {
+    last_migration_test_ = tx.window().sent();
+    signals.migration_test_due = true;
+    notify();
+  }
+}
+
+Stream::Receipt Stream::on_packet(const PacketHeader& header, memory::Vbuf& vbuf,
+                                  const ibv_wc& completion, unsigned adapter) {
+  const bool control = header.has(PacketHeader::kControl);
+  const std::span<const std::byte> payload(vbuf.data + vbuf.start, vbuf.length - vbuf.start);
+  if (inbound_ == nullptr || !inbound_->reported(completion, adapter) ||
+      !tx.window().plausible(header.received, header.consumed) ||
+      (control && !wire::valid_control(payload, features_))) {
+    return Receipt::kViolation;
+  }
+  if (header.has(PacketHeader::kData)) {
+    const auto verdict = control ? rx.accept_control(header) : rx.accept_data(header, vbuf);
+    if (verdict == RxQueue::Verdict::kRepeat) return Receipt::kDropped;
+    if (verdict == RxQueue::Verdict::kViolation) return Receipt::kViolation;
+    if (control) on_control(payload);
+    count_arrival();
+    shared.ready.add(*this);
+  }
+  if (control || !header.has(PacketHeader::kData)) memory::release(vbuf);
+  // The peer is ready, though its word of that has not come.
+  if (inbound_->state() == RcQp::State::kReceiving && !signals.confirmed) {
+    signals.confirmed = true;
+    notify();
+  }
+  acknowledge(header.received, header.consumed);
+  return Receipt::kTaken;
+}
+
+void Stream::on_control(std::span<const std::byte> payload) {
+  for (std::size_t i = 0; i < payload.size() / sizeof(wire::ControlMessage); ++i) {
+    rdma().tokens_read.push_back(wire::control_message(payload, i).token);
+  }
+}
+
+void Stream::on_send_completion(RcQp& qp, std::uint32_t serial, ibv_wc_status status) {
+  if (status != IBV_WC_SUCCESS) fail(qp, ibv_wc_status_str(status), status == IBV_WC_RETRY_EXC_ERR);
+  qp.complete_through(serial);
+  settle(qp, status);
+  progress();
+}
+
+void Stream::settle(RcQp& qp, ibv_wc_status status) {
+  while (const auto done = qp.take_completed()) {
+    if (done->kind == hca::WrId::Kind::kSend) {
+      shared.send_pool.release(*done->ack);
+      continue;
+    }
+    if (status == IBV_WC_SUCCESS) signals.progressed = true;
+    if (done->op == nullptr) continue;
+    rdma().on_read_complete(*done, status);
+    if (life.phase() == Phase::kClosing) notify();
+  }
+}
+
+void Stream::attach(RcQp& qp, const wire::Terms& terms, wire::Position peer) {
+  IBNEM_ASSERT(life.live());
+  qp.advance(RcQp::State::kReceiving);
+  qps_.push(&qp);
+  if (qp.route.lane != 0) return;
+  IBNEM_ASSERT(inbound_ == nullptr);
+  inbound_ = &qp;
+  features_ = terms.features;
+  tx.agree(peer.id, terms);
+  rx.window.set_size(terms.window);
+  acknowledge(peer.received, peer.consumed);
+  signals.progressed = false;
+  signals.confirmed = false;
+}
+
+void Stream::start(RcQp& qp) {
+  qp.advance(RcQp::State::kSending);
+  if (qp.route.lane == 0) {
+    if (qp.state() == RcQp::State::kSending && life.phase() != Phase::kAbandoned) tx.start(qp);
+    signals.asked_for_qp = false;
+    signals.connects_unasked = false;
+    if (!std::exchange(visible, true)) shared.ready.add(*this);
+    // Credits may have come free since the handshake stated them.
+    if (rx.window.received() != 0) rx.window.request_ack();
+  }
+  progress();
+}
+
+void Stream::fail(RcQp& qp, const char* why, bool path_dead) {
+  if (qp.fail(why, path_dead)) attend(TxQueue::kQpFailed);
+}
+
+void Stream::detach(RcQp& qp) {
+  qp.advance(RcQp::State::kRetired);
+  signals.asked_for_qp = false;
+  if (&qp != inbound_) return;
+  inbound_ = nullptr;
+  signals.confirmed = false;
+  tx.stop();
+}
+
+void Stream::on_destroyed(RcQp& qp) {
+  IBNEM_ASSERT(qp.state() == RcQp::State::kRetired);
+  qp.complete_all();
+  settle(qp, IBV_WC_WR_FLUSH_ERR);
+  qps_.remove(&qp);
+  if (life.phase() == Phase::kDraining && qps_.empty()) {
+    conclude();
+  } else {
+    progress();
+  }
+}
+
+void Stream::end(const std::string& why) {
+  const bool closed_here = life.phase() == Phase::kClosing;
+  if (!life.try_enter(Phase::kDraining)) return;
+  if (!closed_here) cause = why;
+  if (qps_.empty()) conclude();
+}
+
+// Only now that no adapter can touch their buffers may the stream's operations fail.
+void Stream::conclude() {
+  life.enter(Phase::kEnded);
+  tx.abort(finished);
+  if (rdma_) rdma_->abort();
+  visible = visible || rx.has_backlog();
+  if (visible) shared.ready.add(*this);
+  notify();
+}
+
+}  // namespace ibnem::stream

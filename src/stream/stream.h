@@ -1,0 +1,132 @@
+#pragma once
+
+#include <atomic>
+
+#include "stream/lifecycle.h"
+#include "stream/rdma_queue.h"
+#include "stream/rx_queue.h"
+#include "stream/shared.h"
+#include "stream/tx_queue.h"
+#include "support/note.h"
+
+namespace ibnem::stream {
+
+// What a stream has to tell its connections, beside the faults of its QPs.
+struct Signals {
+  bool progressed : 1 = false;  // data moved, or a probe was answered
+  bool confirmed : 1 = false;   // a packet came on a QP that is not started yet
+  bool asked_for_qp : 1 = false;
+  bool connects_unasked : 1 = false;  // until it has first been up
+  bool wants_rails : 1 = false;
+  bool migration_test_due : 1 = false;
+};
+
+// An ordered, reliable flow of packets to and from one peer, which outlives its QPs. It joins the
+// three queues, and keeps itself on the shared lists of whatever work they have.
+//
+// BoundStream drives it for the application, and DataPath for its connections.
+class Stream : public Listed {
+ public:
+  enum class Receipt { kTaken, kDropped, kViolation };
+
+  explicit Stream(Shared& endpoint)
+      : shared(endpoint), tx(endpoint.send_pool, endpoint.counters, rx.window) {}
+
+  // Sends whatever can go now.
+  void progress() REQUIRES(data_lock);
+  // Follows every use of `tx` that does not end in progress().
+  void after_sending() REQUIRES(data_lock) {
+    if ((tx.needs() | shared.migration_test_interval) != 0) [[unlikely]] {
+      attend(0);
+    }
+  }
+  // Acts on these needs, and on those that `tx` has noted.
+  void attend(unsigned needs) REQUIRES(data_lock);
+  // Has the service thread run its connections.
+  void notify() REQUIRES(data_lock);
+  RdmaQueue& rdma() REQUIRES(data_lock);
+  // The peer's notices that await their upcalls, in exchange for an empty vector.
+  void take_tokens_read(std::vector<std::uint32_t>& tokens) REQUIRES(data_lock) {
+    if (rdma_) tokens.swap(rdma_->tokens_read);
+  }
+  // Whether something waits to be sent, acknowledged or read.
+  [[nodiscard]] bool has_work() const REQUIRES(data_lock);
+
+  // The vbuf is the stream's only if it is taken.
+  Receipt on_packet(const wire::PacketHeader& header, memory::Vbuf& vbuf, const ibv_wc& completion,
+                    unsigned adapter) REQUIRES(data_lock);
+  // Does all the bookkeeping of a data packet that can be delivered with no stop in the backlog.
+  // Returns false, having changed nothing, if it or the stream needs more than that.
+  [[gnu::always_inline]] bool accept_at_once(const wire::PacketHeader& header,
+                                             const ibv_wc& completion, unsigned adapter)
+      REQUIRES(data_lock) {
+    if (header.target != (id | wire::PacketHeader::kData) || tx.qp() == nullptr || tx.has_ops() ||
+        (rdma_ && !rdma_->notices.empty()) || !tx.qp()->reported(completion, adapter) ||
+        !tx.window().plausible(header.received, header.consumed) ||
+        !rx.accept_at_once(header.sequence)) {
+      return false;
+    }
+    count_arrival();
+    acknowledge(header.received, header.consumed);
+    if (rx.window.ack_due()) progress();
+    return true;
+  }
+  // The counters must be plausible.
+  void acknowledge(std::uint32_t received, std::uint32_t consumed) REQUIRES(data_lock) {
+    if (!tx.acknowledge(received, consumed)) return;
+    signals.progressed = true;
+    if (life.phase() == Phase::kClosing) notify();
+  }
+  void on_send_completion(hca::RcQp& qp, std::uint32_t serial, ibv_wc_status status)
+      REQUIRES(data_lock);
+
+  // The QP may receive from now on. The peer's position must be plausible.
+  void attach(hca::RcQp& qp, const wire::Terms& terms, wire::Position peer) REQUIRES(data_lock);
+  // It may send, beginning with whatever the peer has not received.
+  void start(hca::RcQp& qp) REQUIRES(data_lock);
+  void fail(hca::RcQp& qp, const char* why, bool path_dead) REQUIRES(data_lock);
+  // Nothing more is sent or accepted on it.
+  void detach(hca::RcQp& qp) REQUIRES(data_lock);
+  // Its last reads are repeated elsewhere.
+  void on_destroyed(hca::RcQp& qp) REQUIRES(data_lock);
+  // Attached ones, and detached ones until they are destroyed.
+  [[nodiscard]] const Fifo<hca::RcQp>& qps() const REQUIRES(data_lock) { return qps_; }
+
+  // For when its connections are over, and all its QPs detached.
+  void end(const std::string& why) REQUIRES(data_lock);
+  // Whether nobody needs it any more.
+  [[nodiscard]] bool done() const REQUIRES(data_lock) {
+    return life.phase() == Phase::kReleased || (life.phase() == Phase::kEnded && !visible);
+  }
+
+  Shared& shared;
+  RxQueue rx GUARDED_BY(data_lock);
+  TxQueue tx GUARDED_BY(data_lock);
+  Finished finished GUARDED_BY(data_lock);
+  Note cause GUARDED_BY(data_lock);  // of its end; empty if this end closed it
+  std::uint32_t id = 0;              // the connection id, by which the peer's packets name it
+  Lifecycle life GUARDED_BY(data_lock);
+  Signals signals GUARDED_BY(data_lock);
+  // The caller knows of it, or must come to: it has been connected, or has received.
+  bool visible GUARDED_BY(data_lock) = false;
+  // The peer's death would matter even if it was never connected.
+  std::atomic<bool> watched = true;
+
+ private:
+  void count_arrival() REQUIRES(data_lock) {
+    signals.progressed = true;
+    ++shared.counters.packets_received;
+    shared.ack_pending.add(*this);
+  }
+  void on_control(std::span<const std::byte> payload) REQUIRES(data_lock);
+  void settle(hca::RcQp& qp, ibv_wc_status status) REQUIRES(data_lock);
+  void conclude() REQUIRES(data_lock);
+
+  hca::RcQp* inbound_ GUARDED_BY(data_lock) = nullptr;  // lane 0, while it is attached
+  Fifo<hca::RcQp> qps_ GUARDED_BY(data_lock);
+  std::unique_ptr<RdmaQueue> rdma_ GUARDED_BY(data_lock);
+  std::uint32_t last_migration_test_ GUARDED_BY(data_lock) = 0;  // a sequence number
+  std::uint16_t features_ GUARDED_BY(data_lock) = 0;             // as agreed
+};
+
+}  // namespace ibnem::stream

@@ -1,0 +1,96 @@
+#include "stream/stream_table.h"
+
+namespace ibnem::stream {
+namespace {
+
+// Only streams stand in the shared lists.
+BoundStream& stream_of(auto* listed) {
+  return *static_cast<BoundStream*>(listed);
+}
+
+}  // namespace
+
+BoundStream& StreamTable::add(const ibnem_caller& caller) {
+  BoundStream& stream = streams_.insert(std::make_unique<BoundStream>(shared, caller));
+  ++shared.unbound;
+  return stream;
+}
+
+void StreamTable::remove(BoundStream& stream) {
+  IBNEM_ASSERT(stream.done() && stream.qps().empty());
+  if (!stream.bound()) --shared.unbound;
+  shared.ready.remove(stream);
+  shared.ack_pending.remove(stream);
+  shared.coalescing.remove(stream);
+  shared.notified.remove(stream);
+  shared.send_pool.waiters.remove(stream);
+  streams_.erase(stream.id);
+}
+
+void StreamTable::forget_all() {
+  shared.finalizing = true;
+  streams_.for_each([](BoundStream& stream)
+                        REQUIRES(calling_thread, data_lock) { stream.close(IBNEM_FORGET); });
+}
+
+bool StreamTable::on_receive(const ibv_wc& completion, memory::Vbuf& vbuf, unsigned adapter,
+                             bool about_to_deliver) {
+  wire::PacketHeader header;
+  BoundStream* stream =
+      completion.status == IBV_WC_SUCCESS ? read_header(completion, vbuf, header) : nullptr;
+  const Stream::Receipt receipt = stream != nullptr
+                                      ? stream->on_packet(header, vbuf, completion, adapter)
+                                      : Stream::Receipt::kViolation;
+  if (receipt != Stream::Receipt::kTaken) {
+    ++shared.counters.packets_rejected;
+    memory::release(vbuf);
+  } else if (!about_to_deliver || !stream->ready_hook.listed()) {
+    stream->progress();
+  }
+  return receipt != Stream::Receipt::kViolation;
+}
+
+bool StreamTable::deliver_ready() {
+  bool delivered = false;
+  for (unsigned left = shared.ready.size(); left > 0 && !shared.ready.empty(); --left) {
+    BoundStream& stream = stream_of(shared.ready.pop());
+    if (stream.deliver()) {
+      delivered = true;
+    } else {
+      shared.ready.add(stream);
+    }
+  }
+  return delivered;
+}
+
+void StreamTable::flush_open_packets() {
+  while (Listed* listed = shared.coalescing.pop()) stream_of(listed).progress();
+}
+
+void StreamTable::send_pending_acks() {
+  while (Listed* listed = shared.ack_pending.pop()) {
+    Stream& stream = stream_of(listed);
+    if (!stream.rx.window.owes()) continue;
+    stream.rx.window.request_ack();
+    stream.progress();
+  }
+}
+
+void StreamTable::serve_waiters() {
+  hca::SendPool& pool = shared.send_pool;
+  for (unsigned left = pool.waiters.size(); left > 0; --left) {
+    Stream& stream = stream_of(pool.waiters.pop());
+    stream.progress();
+    if (stream.waiter_hook.listed() && !pool.has_ack_vbuf()) return;
+  }
+}
+
+std::vector<std::uint32_t> StreamTable::take_notified() {
+  std::vector<std::uint32_t> ids;
+  ids.reserve(shared.notified.size());
+  shared.wakeup.rearm();
+  while (Listed* listed = shared.notified.pop()) ids.push_back(stream_of(listed).id);
+  return ids;
+}
+
+}  // namespace ibnem::stream

@@ -1,0 +1,121 @@
+#include "transport/progress.h"
+
+namespace ibnem::transport {
+
+using hca::Hca;
+using hca::WrId;
+
+// Called in a loop by a waiting rank, and between a request and its reply.
+Progress::Found Progress::poll() {
+  stream::BoundStream* recipient = nullptr;
+  {
+    const DataGuard guard(shared_.mutex);
+    ++shared_.polls;
+    polled = true;
+    if (!shared_.coalescing.empty()) streams_.flush_open_packets();
+    if (in_delivery_ != nullptr && !in_upcall_)
+      memory::release(*std::exchange(in_delivery_, nullptr));
+    bool completed = false;
+    for (const auto& hca : hcas_) {
+      // Not straight after a delivery, when a reply may be waiting to go.
+      if (hca->srq.repost_due()) hca->refill();
+      Batch batch;
+      const int count = hca->poll(batch);
+      if (count == 0) continue;
+      if (count == 1 && (recipient = accept_at_once(*hca, batch[0])) != nullptr) break;
+      dispatch(*hca, std::span(batch.data(), count), true);
+      completed = true;
+    }
+    if (recipient == nullptr) {
+      if (!shared_.ready.empty() && deliver_ready()) return Found::kDeliveries;
+      return completed ? Found::kCompletions : Found::kNothing;
+    }
+  }
+  in_upcall_ = true;
+  recipient->deliver(*in_delivery_);
+  in_upcall_ = false;
+  return Found::kDeliveries;
+}
+
+// A packet that arrives alone and in order, with nothing else to do for any stream, skips the
+// backlog. Now and then one does not, so that later adapters are polled too.
+inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& completion) {
+  const WrId id(completion.wr_id);
+  if (id.kind() != WrId::Kind::kReceive || completion.status != IBV_WC_SUCCESS || in_upcall_ ||
+      (shared_.polls % kBatch == 0 && hcas_.size() > 1)) {
+    return nullptr;
+  }
+  stream::BoundStream* stream = streams_.accept_at_once(completion, id.vbuf(), hca.index());
+  if (stream == nullptr) return nullptr;
+  hca.srq.take(id.vbuf());
+  in_delivery_ = &id.vbuf();
+  return stream;
+}
+
+// A poll from within an upcall must not deliver, or it would overtake the packets in hand.
+bool Progress::deliver_ready() {
+  if (std::exchange(in_upcall_, true)) return false;
+  const bool delivered = streams_.deliver_ready();
+  in_upcall_ = false;
+  return delivered;
+}
+
+void Progress::dispatch(Hca& hca, std::span<const ibv_wc> completions, bool about_to_deliver) {
+  for (const ibv_wc& completion : completions) {
+    const WrId id(completion.wr_id);
+    if (id.kind() == WrId::Kind::kReceive) {
+      hca.srq.take(id.vbuf());
+      if (!streams_.on_receive(completion, id.vbuf(), hca.index(), about_to_deliver)) {
+        blame_qp(hca, completion);
+      }
+    } else if (hca::RcQp* qp = hca.qps.find(id.qp_id())) {
+      streams_.owner(*qp).on_send_completion(*qp, id.serial(), completion.status);
+    }
+  }
+  if (!shared_.send_pool.waiters.empty()) streams_.serve_waiters();
+}
+
+// From a retired QP such a packet is to be expected, and will be replayed.
+void Progress::blame_qp(Hca& hca, const ibv_wc& completion) {
+  const char* cause = completion.status == IBV_WC_SUCCESS ? "a packet broke the protocol"
+                                                          : ibv_wc_status_str(completion.status);
+  hca.qps.for_each([&](hca::RcQp& qp) REQUIRES(data_lock) {
+    if (qp.reported(completion, hca.index()) && qp.state() != hca::RcQp::State::kCreated) {
+      streams_.owner(qp).fail(qp, cause, false);
+    }
+  });
+}
+
+int Progress::drain_batch(Hca& hca) {
+  Batch batch;
+  const int count = hca.poll(batch);
+  if (count != 0) dispatch(hca, std::span(batch.data(), count), false);
+  return count;
+}
+
+// Bounded, in case more keeps coming.
+void Progress::drain(Hca& hca) {
+  std::uint32_t batches = hca.cq_size() / kBatch + 1;
+  while (batches-- > 0 && drain_batch(hca) == kBatch) continue;
+}
+
+// The completion events go to the service threads, which pass them on.
+void Progress::sleep(Duration longest) {
+  const DataGuard guard(shared_.mutex);
+  for (const auto& hca : hcas_) {
+    hca->arm_cq();
+    if (drain_batch(*hca) != 0) return;
+  }
+  // A stream that is yet to be bound stays listed.
+  if (!shared_.ready.empty() && shared_.unbound == 0) return;
+  asleep_ = true;
+  ++shared_.counters.idle_sleeps;
+  woken_.wait_for(shared_.mutex, longest);
+  asleep_ = false;
+}
+
+void Progress::wake_sleeper() {
+  if (asleep_) woken_.notify_one();
+}
+
+}  // namespace ibnem::transport

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <condition_variable>
+
+#include "hca/hca_set.h"
+#include "stream/stream_table.h"
+
+namespace ibnem::transport {
+
+// Polls the CQs and hands each completion to its stream. The calling thread also makes the upcalls
+// here; a service thread that stands in for it leaves payloads in their streams' backlogs.
+class Progress {
+ public:
+  enum class Found { kNothing, kCompletions, kDeliveries };
+
+  Progress(stream::StreamTable& streams, hca::HcaSet& hcas)
+      : shared_(streams.shared), streams_(streams), hcas_(hcas) {}
+
+  Found poll() REQUIRES(calling_thread);
+  // Until there may be something to poll. Any thread of the application may call it.
+  void sleep(Duration longest) EXCLUDES(data_lock);
+
+  // Takes all that is in the CQ now, with no upcall.
+  void drain(hca::Hca& hca) REQUIRES(data_lock);
+  void wake_sleeper() REQUIRES(data_lock);
+  // Whether the application has polled since this was last cleared.
+  bool polled GUARDED_BY(data_lock) = true;
+
+ private:
+  static constexpr int kBatch = 16;
+  using Batch = std::array<ibv_wc, kBatch>;
+
+  inline stream::BoundStream* accept_at_once(hca::Hca& hca, const ibv_wc& completion)
+      REQUIRES(calling_thread, data_lock);
+  bool deliver_ready() REQUIRES(calling_thread, data_lock);
+  int drain_batch(hca::Hca& hca) REQUIRES(data_lock);
+  void dispatch(hca::Hca& hca, std::span<const ibv_wc> completions, bool about_to_deliver)
+      REQUIRES(data_lock);
+  void blame_qp(hca::Hca& hca, const ibv_wc& completion) REQUIRES(data_lock);
+
+  stream::Shared& shared_;
+  stream::StreamTable& streams_;
+  hca::HcaSet& hcas_;
+  // The last packet that skipped the backlog. The next poll frees it, which spares this one a
+  // second locking after the upcall.
+  memory::Vbuf* in_delivery_ GUARDED_BY(calling_thread) = nullptr;
+  bool in_upcall_ GUARDED_BY(calling_thread) = false;
+  bool asleep_ GUARDED_BY(data_lock) = false;
+  std::condition_variable_any woken_;
+};
+
+}  // namespace ibnem::transport
