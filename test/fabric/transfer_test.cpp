@@ -35,7 +35,7 @@ TEST(Transfer, TwoWayFloodFinishesOnTwoCredits) {
   EXPECT_GT(b.counter("credit_stalls"), 500U);
 }
 
-// 127 is the widest window that has brief headers, whose counters wrap at 256.
+// 127 is the widest window that has immediate headers, whose counters wrap at 256.
 TEST(Transfer, FullWindowsArriveWithEitherKindOfHeader) {
   for (const char* credits : {"127", "128"}) {
     const Variables wide{{"CREDITS", credits}, {"VBUF_SIZE", "1K"}};
@@ -180,6 +180,22 @@ TEST(Transfer, GetsReadEveryByte) {
     total += size;
   }
   EXPECT_EQ(a.counter("rdma_bytes"), total);
+}
+
+TEST(Transfer, AFinishedGetTellsItsSenderThroughAHeldStreamAndWithNoPoll) {
+  Node a(0, {{"CREDITS", "2"}});
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  ibnem_hold(b.to(a).stream, 1);
+  for (unsigned i = 0; i < 5; ++i) a.to(b).send(pattern(100, i));
+  Source source(b, pattern(300000, 1));
+  for (source.remote.token = 0; source.remote.token < 3; ++source.remote.token) {
+    a.to(b).get(source.remote);
+  }
+  ASSERT_TRUE(run_until({&b}, [&] { return b.to(a).tokens_read.size() == 3; }));
+  EXPECT_LT(b.to(a).received.size(), a.to(b).sent.size());
+  ibnem_hold(b.to(a).stream, 0);
+  EXPECT_TRUE(exchange(a, b));
 }
 
 TEST(Transfer, ManyGetsWaitTheirTurn) {

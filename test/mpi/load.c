@@ -1,5 +1,7 @@
 /* Loads that strain the SRQ, the credits and the pools. The script that runs them reads the
  * counters. */
+#include <unistd.h>
+
 #include "common.h"
 
 /* All ranks burst at rank 0 while it is outside MPI, and then one of them trickles. */
@@ -78,6 +80,28 @@ static void sleeper(void) {
   CHECK(rank == 0 || arrived - sent < 0.5);
 }
 
+/* Rank 1 starts a large receive, and stays outside MPI until rank 0's send has returned. */
+static void absent_receiver(void) {
+  enum { kBytes = 4 << 20 };
+  char flag[] = "/tmp/ibnem-absent-XXXXXX";
+  CHECK(rank == 0 || close(mkstemp(flag)) == 0);
+  MPI_Bcast(flag, sizeof flag, MPI_CHAR, 1, MPI_COMM_WORLD);
+  if (rank == 0) {
+    send_checked(kBytes, 1, 0, MPI_COMM_WORLD);
+    CHECK(unlink(flag) == 0);
+    return;
+  }
+  char* buffer = filled(kBytes, 1);
+  MPI_Request request;
+  MPI_Probe(0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Irecv(buffer, kBytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request);
+  for (int left = 6000; left > 0 && access(flag, F_OK) == 0; --left) pause_for(0.01);
+  CHECK(unlink(flag) != 0);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  CHECK(matches(buffer, kBytes, 0));
+  free(buffer);
+}
+
 /* The job opens with every rank contacting every other. */
 static void all_to_all(void) {
   enum { kBytes = 1000 };
@@ -100,8 +124,13 @@ static void large(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {
-      {"burst", burst},     {"flood", flood},           {"large", large}, {"fan-out", fan_out},
-      {"sleeper", sleeper}, {"all-to-all", all_to_all}, {NULL, NULL}};
+  const Scenario scenarios[] = {{"burst", burst},
+                                {"flood", flood},
+                                {"large", large},
+                                {"fan-out", fan_out},
+                                {"sleeper", sleeper},
+                                {"all-to-all", all_to_all},
+                                {"absent-receiver", absent_receiver},
+                                {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }
