@@ -29,7 +29,8 @@ gtest() {
     if ((status != 0)) || ! grep -q '^\[ RUN  ' "$log"; then
         grep -q '^\[  FAILED  \].* ms)$' "$log" || fail "$label$*" "exit status $status"
         # After a crash, the last RUN line is all that names the case.
-        sed -n 's/^\[ RUN  *\]/the last case begun:/p' "$log" | tail -n 1 | diagnose
+        grep -q '^\[=*\] .* ran\.' "$log" ||
+            sed -n 's/^\[ RUN  *\]/the last case begun:/p' "$log" | tail -n 1 | diagnose
         sed -E '/^\[ +(RUN|OK) +\]/d' "$log" | tail -n 80 | diagnose
     fi
 }
