@@ -23,9 +23,10 @@ run_suite() {
     echo "==> $*"
     start=$(stat -c %s "$lane_log")
     # timeout makes a process group, to end a hung suite whole. Ctrl-C has to be passed on to it.
+    # The lane then dies of the signal itself, or bash would go on with the next lane.
     timeout --kill-after=10 "$SUITE_TIME_LIMIT" "$@" &
     suite=$!
-    trap 'kill "$suite"; exit 130' INT TERM
+    trap 'kill "$suite"; trap - INT; kill -INT $BASHPID; exit 130' INT TERM
     wait "$suite" || status=$?
     trap - INT TERM
     # The test that was asked for may be in another suite of the lane.
