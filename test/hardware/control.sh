@@ -1,8 +1,11 @@
 # shellcheck shell=bash disable=SC2154  # run sets the variables
 # Connecting, where address resolution blocks, firmware is slow, and ranks share an adapter.
 
+# Slow firmware delays the answers, which tempts a rank to try the other rail's address. There that
+# blocks for longer than a peer may stay silent.
 unrouted_rails() {
-    carried --preset gpu-roce --hcas 2 16 load all-to-all
+    carried RECOVERY_TIMEOUT=10 --preset gpu-roce --hcas 2 --ranks-per-host 8 \
+        --set command_time=2ms --set resolve_timeout=11s 16 load all-to-all
     counters 'all(.connections == 15 and .peers_lost == 0)'
 }
 

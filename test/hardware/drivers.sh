@@ -26,9 +26,11 @@ single_threaded_provider() {
     report '.adapters | all(.single_threaded_opens == 0)'
 }
 
+# The send queues for 15 peers take under a quarter of the first limit, and half of the second.
 queues_under_a_low_limit() {
     carried --preset connectx --set memlock=2M 16 traffic 1 0
-    counters 'all(.peers_lost == 0)'
+    counters 'all(.connections_recycled == 0)'
+    carried --preset connectx --set memlock=1M 16 load all-to-all
 }
 
 no_second_path() {

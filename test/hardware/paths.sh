@@ -35,7 +35,8 @@ crossed_twins() {
 nothing_shared() {
     local status=0
     job_limit=20 job RECOVERY_TIMEOUT=1000 --set 1:link_layer=roce 2 steps || status=$?
-    ((status != 0 && status < 124 || status == 255))
+    # These two are timeout's.
+    ((status != 0 && status != 124 && status != 137))
     said InfiniBand RoCE
 }
 

@@ -33,7 +33,7 @@ class LidCounters {
   LidCounters() { next_.fill(2); }
 
   bool assign(Port& port) {
-    // A subnet's two counters would collide, so the shared one also keeps ahead of the other.
+    // A LID that is unique in the fabric must also clear those that its subnet has reused.
     int& own = next_[port.subnet_index()];
     int& shared = next_.back();
     const int count = 1 << port.attr.lmc;
@@ -47,6 +47,7 @@ class LidCounters {
   }
 
  private:
+  // The next free LID of each subnet, and last that of the whole fabric.
   std::array<int, kSubnets + 1> next_{};
 };
 
