@@ -7,7 +7,12 @@ test_unit_unit_tests_SOURCES = \
 	test/unit/flow_test.cpp \
 	test/unit/memory_test.cpp \
 	test/unit/property.h \
+	test/unit/rdma_queue_test.cpp \
+	test/unit/rx_queue_test.cpp \
+	test/unit/stream_fixture.h \
 	test/unit/support_test.cpp \
+	test/unit/two_ends_test.cpp \
+	test/unit/tx_queue_test.cpp \
 	test/unit/wire_test.cpp
 test_unit_unit_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
 test_unit_unit_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)
