@@ -119,14 +119,18 @@ libibnem_core_la_SOURCES = \
 	src/transport/service_thread.h \
 	src/transport/summary.cpp \
 	src/transport/summary.h \
+	src/transport/watchdog.h \
 	src/verbs/completion_queue.cpp \
 	src/verbs/completion_queue.h \
 	src/verbs/device.cpp \
 	src/verbs/device.h \
+	src/verbs/environment.cpp \
+	src/verbs/environment.h \
 	src/verbs/handles.cpp \
 	src/verbs/handles.h \
 	src/verbs/locality.cpp \
 	src/verbs/locality.h \
+	src/verbs/pin_budget.h \
 	src/verbs/port.cpp \
 	src/verbs/port.h \
 	src/verbs/queue_pair.cpp \

@@ -13,6 +13,7 @@ static pthread_mutex_t guard = PTHREAD_MUTEX_INITIALIZER;
 static Census census;
 static struct ibv_mr* regions[MOST_REGIONS];
 static void (*post_hook)(void);
+static struct ibv_qp* (*real_create_qp_ex)(struct ibv_context*, struct ibv_qp_init_attr_ex*);
 static int (*real_post_send)(struct ibv_qp*, struct ibv_send_wr*, struct ibv_send_wr**);
 
 static long place_of(const struct ibv_mr* region) {
@@ -68,8 +69,7 @@ static int post_send(struct ibv_qp* pair, struct ibv_send_wr* request, struct ib
   return status;
 }
 
-struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* attributes) {
-  struct ibv_qp* pair = REAL(ibv_create_qp)(domain, attributes);
+static struct ibv_qp* add_pair(struct ibv_qp* pair, const struct ibv_qp_cap* size) {
   if (pair == NULL) return NULL;
   pthread_mutex_lock(&guard);
   if (post_hook != NULL && pair->context->ops.post_send != post_send) {
@@ -78,10 +78,29 @@ struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* att
   }
   if (pair->qp_type == IBV_QPT_RC) {
     ++census.reliable_pairs;
-    census.reliable_pair_size = attributes->cap;
+    census.reliable_pair_size = *size;
   }
   pthread_mutex_unlock(&guard);
   return pair;
+}
+
+struct ibv_qp* ibv_create_qp(struct ibv_pd* domain, struct ibv_qp_init_attr* attributes) {
+  return add_pair(REAL(ibv_create_qp)(domain, attributes), &attributes->cap);
+}
+
+static struct ibv_qp* create_qp_ex(struct ibv_context* context,
+                                   struct ibv_qp_init_attr_ex* attributes) {
+  return add_pair(real_create_qp_ex(context, attributes), &attributes->cap);
+}
+
+/* ibv_create_qp_ex is inline, and calls the provider through the context. */
+struct ibv_pd* ibv_alloc_pd(struct ibv_context* context) {
+  struct verbs_context* provider = verbs_get_ctx_op(context, create_qp_ex);
+  if (provider != NULL && provider->create_qp_ex != create_qp_ex) {
+    real_create_qp_ex = provider->create_qp_ex;
+    provider->create_qp_ex = create_qp_ex;
+  }
+  return REAL(ibv_alloc_pd)(context);
 }
 
 int ibv_destroy_qp(struct ibv_qp* pair) {

@@ -166,9 +166,10 @@ IBNEM_API int ibnem_send_short(ibnem_stream* stream, uint64_t word, const void* 
 /* Returns IBNEM_OK, IBNEM_PENDING or IBNEM_FAILED. Never blocks. */
 IBNEM_API ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op);
 
-/* Null if the buffer cannot be registered. */
-IBNEM_API ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer,
-                                             size_t bytes, ibnem_remote_buffer* remote);
+/* For the stream's peer to read. Null if the buffer cannot be registered. */
+IBNEM_API ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, ibnem_stream* stream,
+                                             const void* buffer, size_t bytes,
+                                             ibnem_remote_buffer* remote);
 IBNEM_API void ibnem_deregister(ibnem_registration* registration);
 /* Reads the start of the peer's buffer. Returns IBNEM_PENDING, IBNEM_USE_COPY or IBNEM_FAILED;
  * a pending get may complete with either of the last two. */
@@ -186,7 +187,8 @@ typedef enum ibnem_activity {
 IBNEM_API int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity);
 /* Polls until it has made an upcall, but for no more than some microseconds. It never yields. */
 IBNEM_API void ibnem_spin(ibnem_endpoint* endpoint);
-/* Ends early if there is something to poll. It makes no upcall, and other calls may overlap it. */
+/* Ends early on a signal, or if there is something to poll. It makes no upcall, and other calls may
+ * overlap it. */
 IBNEM_API void ibnem_sleep(ibnem_endpoint* endpoint, int64_t nanoseconds);
 
 #ifdef __cplusplus

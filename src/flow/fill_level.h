@@ -38,6 +38,7 @@ class FillLevel {
   // The polling thread waits for a chain's worth, but reposts well before the limit.
   [[nodiscard]] bool repost_due(std::uint32_t posted) const { return posted <= watermark_; }
 
+  [[nodiscard]] bool raised() const { return level_ > first_; }
   [[nodiscard]] std::uint32_t level() const { return level_; }
   [[nodiscard]] std::uint32_t limit() const { return limit_; }
   [[nodiscard]] std::uint32_t capacity() const { return capacity_; }

@@ -9,7 +9,8 @@ namespace ibnem::flow {
 // What a rank does between polls that find nothing: it spins, then yields, then sleeps.
 class Idleness {
  public:
-  static constexpr Duration kLongestSleep = 5ms;
+  static constexpr Duration kFirstSleep = 5ms;
+  static constexpr Duration kLongestSleep = 2s;
   static constexpr Duration kLongestDeafSleep = 1ms;
 
   // Even with a core to itself a rank yields in the end, since its service threads may be bound to
@@ -28,12 +29,13 @@ class Idleness {
 
   // Once it no longer spins: how long to sleep, or zero to yield. A sleep is deaf if the wait can
   // end by something that does not wake it, and then it adds under half a percent to the wait.
+  // Any other only lets the caller look at its own timers, ever more seldom.
   Duration rest(TimePoint now, bool deaf) {
     since_ = std::min(since_, now);
     sleepy_ = now - since_ >= wakeful_;
     if (!sleepy_) return {};
     return deaf ? std::clamp<Duration>((now - since_) / 256, 100us, kLongestDeafSleep)
-                : kLongestSleep;
+                : std::clamp(now - since_ - wakeful_, kFirstSleep, kLongestSleep);
   }
 
   // For a caller that may have work of its own between polls.

@@ -1,13 +1,16 @@
 #include "hca/hca.h"
 
+#include <bit>
+
 #include "support/text.h"
 
 namespace ibnem::hca {
 namespace {
 
-constexpr int kSendDepth = 128;
-constexpr int kSendBudget = 4096;
 constexpr std::uint32_t kWantedInline = 220;  // fills mlx5's 256-byte work request
+// Entries that unsignaled requests, bare acknowledgements and probes may hold.
+constexpr std::uint32_t kSpareEntries = 16;
+constexpr std::uint32_t kRailDepth = RcQp::kMostReads + kSpareEntries;
 // Some kernels never say that a QP has taken its last receive.
 constexpr Duration kLongestFlush = 200ms;
 
@@ -21,6 +24,18 @@ flow::FillLevel fill_level(const ibv_device_attr& limits, const Settings& settin
                          std::max<std::uint64_t>(capacity, 2));
 }
 
+// The driver pins a send queue for every peer, so it holds a window and no more. Reads share it.
+std::uint32_t send_depth(const ibv_device_attr& limits, const MemoryPlan& plan) {
+  const std::uint32_t wanted = std::bit_ceil(std::min(plan.window + kSpareEntries, 128U));
+  return std::min<std::uint32_t>(wanted, limits.max_qp_wr);
+}
+
+// It pins the CQ too, so a small pool, which cannot have many packets in flight, gets a small one.
+std::uint32_t send_budget(const ibv_device_attr& limits, const MemoryPlan& plan) {
+  return std::min<std::uint32_t>(std::clamp(3 * plan.send.capacity(), 256U, 4096U),
+                                 limits.max_cqe / 2);
+}
+
 // How many QPs must stay free for uses more pressing than this one.
 int qps_to_spare(const verbs::Device& device, Purpose purpose) {
   const int usable = device.limits().max_qp - device.limits().phys_port_cnt;
@@ -31,13 +46,14 @@ int qps_to_spare(const verbs::Device& device, Purpose purpose) {
 }  // namespace
 
 Hca::Hca(unsigned index, std::shared_ptr<verbs::Device> device, const Settings& settings,
-         const MemoryPlan& plan, DataMutex& mutex)
+         const MemoryPlan& plan, DataMutex& mutex, const EventFd& service)
     : index_(index),
       name_(device->name()),
-      send_depth_(std::min(kSendDepth, device->limits().max_qp_wr)),
+      send_depth_(send_depth(device->limits(), plan)),
       mutex_(mutex),
+      service_(service),
       device_(std::move(device)),
-      budget_{static_cast<std::uint32_t>(std::min(kSendBudget, device_->limits().max_cqe / 2))},
+      budget_{send_budget(device_->limits(), plan)},
       srq(index, plan.receive, fill_level(device_->limits(), settings, plan)),
       cq_size_(budget_.size + srq.level.capacity()) {}
 
@@ -49,6 +65,7 @@ void Hca::refill() {
   if (polled_ == nullptr) return;
   if (!srq.refill()) fail_queues();
   posted_peak = std::max(posted_peak, srq.posted());
+  level_peak = std::max(level_peak, srq.level.level());
 }
 
 void Hca::replace_device(std::shared_ptr<verbs::Device> device) {
@@ -67,17 +84,18 @@ Status Hca::open_queues() {
   srq_handle_.reset(ibv_create_srq(device_->domain(), &attributes));
   if (!srq_handle_) return verbs::last_error("ibv_create_srq");
   cq_ = std::move(*cq);
-  in_use_ = true;
-  srq_limit_armed = false;
+  state_ = State::kOpen;
   queues_failed_ = false;
   const DataGuard guard(mutex_);
   srq.replace_queue(srq_handle_.get());
   polled_ = cq_->get();
+  arm_cq();
+  service_.signal();
   return {};
 }
 
 void Hca::suspend() {
-  in_use_ = false;
+  state_ = State::kFailed;
   const DataGuard guard(mutex_);
   polled_ = nullptr;
 }
@@ -93,17 +111,26 @@ void Hca::close_queues() {
   cq_.reset();
 }
 
-void Hca::arm_srq_limit() {
+void Hca::stand_by() {
+  IBNEM_ASSERT(device_ && !cq_);
+  state_ = State::kStandby;
+}
+
+Status Hca::arm_srq_limit() {
   ibv_srq_attr attributes{};
   {
     const DataGuard guard(mutex_);
     attributes.srq_limit = srq.level.limit();
   }
-  srq_limit_armed = ibv_modify_srq(srq_handle_.get(), &attributes, IBV_SRQ_LIMIT) == 0;
+  Status status =
+      verbs::check(ibv_modify_srq(srq_handle_.get(), &attributes, IBV_SRQ_LIMIT), "ibv_modify_srq");
+  const DataGuard guard(mutex_);
+  srq.limit_armed = static_cast<bool>(status);
+  return status;
 }
 
 Result<RcQp*> Hca::create_qp(Purpose purpose) {
-  if (!in_use_) return Error{concat(name_, " has failed")};
+  if (state_ != State::kOpen) return Error{concat(name_, " has failed")};
   if (device_->spare_queue_pairs() <= qps_to_spare(*device_, purpose)) {
     return Error{
         concat(name_, " has too few of its ", device_->limits().max_qp, " queue pairs left")};
@@ -111,12 +138,14 @@ Result<RcQp*> Hca::create_qp(Purpose purpose) {
   ibv_qp_init_attr wanted{};
   wanted.send_cq = wanted.recv_cq = cq_->get();
   wanted.srq = srq_handle_.get();
-  wanted.cap = {send_depth_, 0, 1, 0, kWantedInline};
+  const bool rail = purpose == Purpose::kRail;
+  const std::uint32_t depth = rail ? std::min(kRailDepth, send_depth_) : send_depth_;
+  wanted.cap = {depth, 0, 1, 0, rail ? 0 : kWantedInline};
   wanted.qp_type = IBV_QPT_RC;
   auto created = verbs::QueuePair::create(device_, wanted);
   if (!created) return created.error();
   const DataGuard guard(mutex_);
-  RcQp& qp = qps.insert(std::make_unique<RcQp>(std::move(*created), send_depth_, budget_));
+  RcQp& qp = qps.insert(std::make_unique<RcQp>(std::move(*created), depth, budget_));
   qp.route.adapter = index_;
   return &qp;
 }

@@ -8,6 +8,7 @@
 #include "hca/qp_source.h"
 #include "hca/srq.h"
 #include "support/id_table.h"
+#include "support/system.h"
 #include "verbs/completion_queue.h"
 
 namespace ibnem::hca {
@@ -15,13 +16,18 @@ namespace ibnem::hca {
 // One adapter: its device, CQ, SRQ, receive buffers and RC queue pairs.
 class Hca {
  public:
+  enum class State {
+    kStandby,  // no QP has been wanted on it, so it has no queues and holds no buffers
+    kOpen,
+    kFailed,  // until it is repaired
+  };
   struct Retired {
     RcQp* qp;
     TimePoint destroy_by;  // whether or not it has flushed
   };
 
   Hca(unsigned index, std::shared_ptr<verbs::Device> device, const Settings& settings,
-      const MemoryPlan& plan, DataMutex& mutex);
+      const MemoryPlan& plan, DataMutex& mutex, const EventFd& service);
 
   [[nodiscard]] unsigned index() const { return index_; }
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -31,6 +37,9 @@ class Hca {
 
   // The data path. While the queues are out of use, it finds nothing and posts nothing.
   [[nodiscard]] bool polling() const REQUIRES(data_lock) { return polled_ != nullptr; }
+  [[nodiscard]] bool srq_needs_arming() const REQUIRES(data_lock) {
+    return polling() && !srq.limit_armed && !srq.below_limit();
+  }
   // Returns how many completions it has written.
   int poll(std::span<ibv_wc> completions) REQUIRES(data_lock) {
     if (polled_ == nullptr) return 0;
@@ -54,17 +63,17 @@ class Hca {
   [[nodiscard]] const verbs::CompletionQueue* cq() const REQUIRES(control_lock) {
     return cq_.get();
   }
-  [[nodiscard]] bool in_use() const REQUIRES(control_lock) { return in_use_; }
+  [[nodiscard]] State state() const REQUIRES(control_lock) { return state_; }
   // The receive pool must be registered with the device.
   Status open_queues() REQUIRES(control_lock) EXCLUDES(data_lock);
   // Stops all polling and all new QPs, so that the old ones can be retired.
   void suspend() REQUIRES(control_lock) EXCLUDES(data_lock);
   // Every QP must be destroyed first.
   void close_queues() REQUIRES(control_lock) EXCLUDES(data_lock);
+  void stand_by() REQUIRES(control_lock);
 
   // The limit event is one-shot, and an empty SRQ never raises it: refill first.
-  void arm_srq_limit() REQUIRES(control_lock) EXCLUDES(data_lock);
-  bool srq_limit_armed GUARDED_BY(control_lock) = false;
+  Status arm_srq_limit() REQUIRES(control_lock) EXCLUDES(data_lock);
 
   Result<RcQp*> create_qp(Purpose purpose) REQUIRES(control_lock) EXCLUDES(data_lock);
   void retire(RcQp& qp, bool was_connected) REQUIRES(control_lock) EXCLUDES(data_lock);
@@ -75,6 +84,7 @@ class Hca {
   const std::string name_;
   const std::uint32_t send_depth_;
   DataMutex& mutex_;
+  const EventFd& service_;  // of the thread that sleeps on its CQ
   std::atomic<bool> queues_failed_ = false;
 
   // In the order of creation, so that they are destroyed as the verbs require.
@@ -85,12 +95,13 @@ class Hca {
  public:
   Srq srq GUARDED_BY(data_lock);
   std::uint32_t posted_peak GUARDED_BY(data_lock) = 0;
+  std::uint32_t level_peak GUARDED_BY(data_lock) = 0;
 
  private:
   const std::uint32_t cq_size_;
   std::unique_ptr<verbs::CompletionQueue> cq_ GUARDED_BY(control_lock);
   verbs::SrqHandle srq_handle_ GUARDED_BY(control_lock);
-  bool in_use_ GUARDED_BY(control_lock) = false;
+  State state_ GUARDED_BY(control_lock) = State::kStandby;
 
  public:
   IdTable<RcQp> qps GUARDED_BY(data_lock);

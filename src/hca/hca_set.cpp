@@ -10,15 +10,27 @@ constexpr int kReadDepth = 16;
 }  // namespace
 
 HcaSet::HcaSet(verbs::Devices devices, const Settings& settings, const MemoryPlan& plan,
-               DataMutex& mutex, SendPool& send_pool)
-    : plan_(plan), mutex_(mutex), send_pool_(send_pool), devices_(std::move(devices)) {
+               unsigned rank_on_node, DataMutex& mutex, SendPool& send_pool,
+               const std::vector<EventFd>& services)
+    : plan_(plan),
+      tuning_{settings.relaxed_ordering, rank_on_node,
+              std::make_shared<verbs::PinBudget>(plan.binding_limit)},
+      mutex_(mutex),
+      send_pool_(send_pool),
+      devices_(std::move(devices)) {
   for (unsigned index = 0; index < devices_.size(); ++index) {
-    hcas_.push_back(std::make_unique<Hca>(index, devices_[index], settings, plan, mutex));
+    devices_[index]->tuning = tuning_;
+    hcas_.push_back(
+        std::make_unique<Hca>(index, devices_[index], settings, plan, mutex, services[index]));
   }
 }
 
 Result<RcQp*> HcaSet::create_qp(unsigned adapter, Purpose purpose) {
-  return hcas_[adapter]->create_qp(purpose);
+  Hca& hca = *hcas_[adapter];
+  if (hca.state() == Hca::State::kStandby) {
+    if (auto status = open(hca); !status) return status.error();
+  }
+  return hca.create_qp(purpose);
 }
 
 void HcaSet::retire(RcQp& qp, bool was_connected) {
@@ -55,10 +67,47 @@ Status HcaSet::register_pools(Hca& hca) {
 
 Status HcaSet::open(Hca& hca) {
   if (auto status = register_pools(hca); !status) return status;
-  return hca.open_queues();
+  if (auto status = hca.open_queues(); !status) return status;
+  // A smaller SRQ will do until memory can be had, and an empty one will not.
+  Status status = fill_srq(hca);
+  {
+    const DataGuard guard(mutex_);
+    if (hca.srq.pool.size() != 0) return {};
+  }
+  hca.close_queues();
+  hca.stand_by();
+  return status;
+}
+
+Status HcaSet::fill_srq(Hca& hca) {
+  Status status;
+  const DataGuard guard(mutex_);
+  hca.refill();
+  while (status && srq_wants_growth(hca)) {
+    {
+      const DataUnlock unlock(mutex_);
+      status = grow_receive_pool(hca);
+    }
+    hca.refill();
+  }
+  if (!hca.srq_needs_arming()) return status;
+  const DataUnlock unlock(mutex_);
+  const Status armed = hca.arm_srq_limit();
+  return status ? armed : status;
+}
+
+// The adapters share the receiving half of the cap. A posted receive cannot be taken back, so one
+// slab is kept for each that has none yet, or traffic could not fail over to it.
+bool HcaSet::srq_wants_growth(const Hca& hca) const {
+  if (!hca.polling() || !hca.srq.wants_growth()) return false;
+  std::size_t promised = 0;
+  for (const auto& other : hcas_)
+    promised += std::max<std::size_t>(other->srq.pool.slabs().size(), 1);
+  return hca.srq.pool.slabs().empty() || promised < plan_.receive.max_slabs;
 }
 
 void HcaSet::replace_device(Hca& hca, std::shared_ptr<verbs::Device> device) {
+  if (device) device->tuning = tuning_;
   hca.replace_device(device);
   {
     const DataGuard guard(mutex_);
@@ -79,7 +128,9 @@ bool HcaSet::refresh_devices(verbs::Devices& copy, unsigned& generation) {
 
 Status HcaSet::grow_send_pool() {
   verbs::Devices devices;
-  for (const auto& hca : hcas_) devices.push_back(hca->device());
+  for (const auto& hca : hcas_) {
+    devices.push_back(hca->state() == Hca::State::kOpen ? hca->device() : nullptr);
+  }
   auto slab = memory::Slab::create(plan_.send, devices);
   if (!slab) return slab.error();
   const DataGuard guard(mutex_);
@@ -99,12 +150,23 @@ Status HcaSet::grow_receive_pool(Hca& hca) {
   return {};
 }
 
-void HcaSet::sweep_pools() {
+void HcaSet::sweep_pools(TimePoint now) {
   std::vector<std::vector<std::unique_ptr<memory::Slab>>> idle;  // destroyed after the unlock
   idle.reserve(1 + size());
   const DataGuard guard(mutex_);
   idle.push_back(send_pool_.sweep());
-  for (const auto& hca : hcas_) idle.push_back(hca->srq.pool.sweep(hca->srq.level.level()));
+  for (const auto& hca : hcas_) {
+    hca->srq.level.on_tick(now);
+    idle.push_back(hca->srq.pool.sweep(hca->srq.level.level()));
+  }
+}
+
+bool HcaSet::could_shrink() const {
+  for (const auto& hca : hcas_) {
+    const Srq& srq = hca->srq;
+    if (srq.level.raised() || srq.pool.could_shrink(srq.level.level())) return true;
+  }
+  return send_pool_.could_shrink();
 }
 
 std::uint64_t HcaSet::pinned_bytes() const {

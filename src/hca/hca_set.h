@@ -8,8 +8,10 @@ namespace ibnem::hca {
 // A process's adapters, and the pinned memory that is spread over them.
 class HcaSet final : public QpSource {
  public:
-  HcaSet(verbs::Devices devices, const Settings& settings, const MemoryPlan& plan, DataMutex& mutex,
-         SendPool& send_pool);
+  // `services` wake the adapters' threads.
+  HcaSet(verbs::Devices devices, const Settings& settings, const MemoryPlan& plan,
+         unsigned rank_on_node, DataMutex& mutex, SendPool& send_pool,
+         const std::vector<EventFd>& services);
 
   [[nodiscard]] auto begin() const { return hcas_.begin(); }
   [[nodiscard]] auto end() const { return hcas_.end(); }
@@ -21,7 +23,7 @@ class HcaSet final : public QpSource {
   void retire(RcQp& qp, bool was_connected) override REQUIRES(control_lock);
   [[nodiscard]] wire::Terms terms(const verbs::Port& port) const override REQUIRES(control_lock);
 
-  // Registers the pools with the adapter's device, and makes its CQ and an empty SRQ.
+  // Registers the pools with an adapter in standby, and makes its CQ and SRQ. Its first QP does so.
   Status open(Hca& hca) REQUIRES(control_lock) EXCLUDES(data_lock);
   // For an adapter whose queues are closed. With null, lets go of all that holds the old device.
   void replace_device(Hca& hca, std::shared_ptr<verbs::Device> device) REQUIRES(control_lock)
@@ -29,18 +31,24 @@ class HcaSet final : public QpSource {
   // Updates `copy` if an adapter has failed or come back since, and returns whether it did.
   bool refresh_devices(verbs::Devices& copy, unsigned& generation) EXCLUDES(data_lock);
 
-  // Each adds one slab.
+  // Adds one slab.
   Status grow_send_pool() REQUIRES(control_lock) EXCLUDES(data_lock);
-  Status grow_receive_pool(Hca& hca) REQUIRES(control_lock) EXCLUDES(data_lock);
-  // Gives back the slabs that have been idle since the last call.
-  void sweep_pools() REQUIRES(control_lock) EXCLUDES(data_lock);
+  // Posts the deficit, from new slabs if need be, and arms the limit.
+  Status fill_srq(Hca& hca) REQUIRES(control_lock) EXCLUDES(data_lock);
+  [[nodiscard]] bool srq_wants_growth(const Hca& hca) const REQUIRES(data_lock);
+  // Lowers the fill levels of quiet SRQs, and gives back the slabs that have been idle since the
+  // last call.
+  void sweep_pools(TimePoint now) REQUIRES(control_lock) EXCLUDES(data_lock);
+  [[nodiscard]] bool could_shrink() const REQUIRES(data_lock);
   [[nodiscard]] std::uint64_t pinned_bytes() const REQUIRES(data_lock);
   [[nodiscard]] std::uint64_t pinned_bytes_peak() const REQUIRES(data_lock) { return peak_; }
 
  private:
   Status register_pools(Hca& hca) REQUIRES(control_lock) EXCLUDES(data_lock);
+  Status grow_receive_pool(Hca& hca) REQUIRES(control_lock) EXCLUDES(data_lock);
 
   const MemoryPlan plan_;
+  const verbs::Device::Tuning tuning_;
   DataMutex& mutex_;
   SendPool& send_pool_ GUARDED_BY(data_lock);
   std::vector<std::unique_ptr<Hca>> hcas_;

@@ -2,6 +2,7 @@
 
 #include "memory/vbuf_pool.h"
 #include "support/settings.h"
+#include "verbs/selection.h"
 
 namespace ibnem::hca {
 
@@ -9,13 +10,17 @@ namespace ibnem::hca {
 // the other.
 struct MemoryPlan {
   static Result<MemoryPlan> make(const Settings& settings, std::uint64_t locked_limit,
-                                 unsigned adapters, std::uint64_t cm_bytes);
+                                 const verbs::Selection& selection);
 
+  // How many adapters a buffer may be registered with. The kernel charges it once for each.
+  unsigned registrations;
   std::uint64_t cap;
   std::uint64_t cm_bytes;
   memory::PoolShape send;
-  memory::PoolShape receive;  // of each adapter
+  memory::PoolShape receive;  // for all adapters together
   std::uint16_t window;
+  // The locked-memory limit, or UINT64_MAX if the kernel exempts this process.
+  std::uint64_t binding_limit = UINT64_MAX;
 };
 
 }  // namespace ibnem::hca

@@ -20,6 +20,9 @@ struct RdmaOp {};
 // Whoever holds a pointer to it keeps that under the data lock.
 class RcQp {
  public:
+  // Leaves the rest of the send queue to packets.
+  static constexpr unsigned kMostReads = 16;
+
   enum class State : std::uint8_t {
     kCreated,    // the handshake has yet to connect it
     kReceiving,  // the peer's QP may not be ready

@@ -36,6 +36,7 @@ class SendPool {
   }
   bool take_growth_request() { return std::exchange(wants_growth_, false); }
   std::vector<std::unique_ptr<memory::Slab>> sweep() { return vbufs_.sweep(low_water_ + 1); }
+  [[nodiscard]] bool could_shrink() const { return vbufs_.could_shrink(low_water_ + 1); }
   memory::VbufPool& vbufs() { return vbufs_; }
 
   // Waiters are served in turn, so that each gets its share of what comes free.

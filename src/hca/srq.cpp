@@ -13,6 +13,7 @@ void Srq::replace_queue(ibv_srq* queue) {
     }
   }
   queue_ = queue;
+  limit_armed = false;
 }
 
 bool Srq::refill() {

@@ -35,6 +35,7 @@ class Srq {
 
   memory::VbufPool pool;
   flow::FillLevel level;
+  bool limit_armed = false;
 
  private:
   ibv_srq* queue_ = nullptr;

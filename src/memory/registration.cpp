@@ -9,14 +9,22 @@
 namespace ibnem::memory {
 
 Result<Registration::Mr> Registration::make_mr(const std::shared_ptr<verbs::Device>& device) const {
-  verbs::MemoryRegion region(ibv_reg_mr(device->domain(), start_, bytes_, access_));
+  verbs::PinBudget::Charge charge;
+  if (device->tuning.budget && !(charge = device->tuning.budget->charge(bytes_))) {
+    return Error{"that would leave the adapter's queues no room"};
+  }
+  // We learn of data only from completions, which stay ordered. A driver that lacks it ignores it.
+  const int relaxed = device->tuning.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
+  verbs::MemoryRegion region(ibv_reg_mr(device->domain(), start_, bytes_, access_ | relaxed));
   if (!region) return verbs::last_error("ibv_reg_mr");
-  return Mr{device, std::move(region)};
+  return Mr{device, std::move(charge), std::move(region)};
 }
 
-Status Registration::add(const verbs::Devices& devices) {
+Status Registration::add(const verbs::Devices& devices, unsigned adapters) {
   for (unsigned adapter = 0; adapter < devices.size(); ++adapter) {
-    if (!devices[adapter] || valid_on(adapter, devices[adapter].get())) continue;
+    if ((adapters >> adapter & 1) == 0 || !devices[adapter] ||
+        valid_on(adapter, devices[adapter].get()))
+      continue;
     auto mr = make_mr(devices[adapter]);
     if (!mr) return mr.error();
     replace(adapter, std::move(*mr));

@@ -18,11 +18,13 @@ class Registration {
   // The range's memory region on one adapter.
   struct Mr {
     std::shared_ptr<verbs::Device> device;
+    verbs::PinBudget::Charge charge;
     verbs::MemoryRegion region;
   };
 
-  // Registers with each of `devices` that is not null. Stops at the first failure.
-  Status add(const verbs::Devices& devices);
+  // Registers with each of `devices` that is not null, and is in the bit mask. Stops at the first
+  // failure.
+  Status add(const verbs::Devices& devices, unsigned adapters = ~0U);
 
   [[nodiscard]] Result<Mr> make_mr(const std::shared_ptr<verbs::Device>& device) const;
   void replace(unsigned adapter, Mr mr) { std::swap(mrs_[adapter], mr); }

@@ -5,13 +5,14 @@
 namespace ibnem::memory {
 
 std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std::size_t bytes,
-                                                         Use use, const verbs::Devices& devices) {
+                                                         Use use, const verbs::Devices& devices,
+                                                         unsigned adapters) {
   const auto address = reinterpret_cast<std::uintptr_t>(buffer);
   const Range pages{address / page_size() * page_size(), PinnedPages::round_up(address + bytes)};
   const bool trusted = monitor_ && apply_releases();
   if (auto found = trusted ? find(pages, use) : nullptr) {
     count_atomically(counters_.regcache_hits);
-    return found;
+    return add_or_evict(*found, devices, adapters) ? found : nullptr;
   }
   count_atomically(counters_.regcache_misses);
 
@@ -20,12 +21,18 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
   auto registration = std::make_shared<Registration>(
       reinterpret_cast<void*>(pages.start), pages.size(),
       use == Use::kSource ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
-  while (!registration->add(devices)) {
-    if (entries_.empty()) return nullptr;
-    for (auto evict = (entries_.size() + 1) / 2; evict > 0; --evict) erase(entries_.begin());
-  }
+  if (!add_or_evict(*registration, devices, adapters)) return nullptr;
   if (keep) insert({use, pages, registration});
   return registration;
+}
+
+bool RegistrationCache::add_or_evict(Registration& registration, const verbs::Devices& devices,
+                                     unsigned adapters) {
+  while (!registration.add(devices, adapters)) {
+    if (entries_.empty()) return false;
+    for (auto evict = (entries_.size() + 1) / 2; evict > 0; --evict) erase(entries_.begin());
+  }
+  return true;
 }
 
 void RegistrationCache::clear() {

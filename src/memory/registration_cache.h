@@ -26,9 +26,9 @@ class RegistrationCache {
   RegistrationCache(std::shared_ptr<UnmapMonitor> monitor, Limits limits, Counters& counters)
       : monitor_(std::move(monitor)), limits_(limits), counters_(counters) {}
 
-  // Null if the buffer cannot be registered.
+  // Null if the buffer cannot be registered with all devices of the bit mask.
   std::shared_ptr<Registration> acquire(const void* buffer, std::size_t bytes, Use use,
-                                        const verbs::Devices& devices);
+                                        const verbs::Devices& devices, unsigned adapters = ~0U);
   void clear();
 
  private:
@@ -42,6 +42,7 @@ class RegistrationCache {
   using Index = std::map<std::uintptr_t, Entries::iterator>;
 
   Index& index(Use use) { return indexes_[static_cast<int>(use)]; }
+  bool add_or_evict(Registration& registration, const verbs::Devices& devices, unsigned adapters);
   bool apply_releases();
   std::shared_ptr<Registration> find(Range range, Use use);
   bool watch(Range range);

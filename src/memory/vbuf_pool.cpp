@@ -14,7 +14,7 @@ PoolShape PoolShape::fit(std::uint32_t vbuf_size, std::uint64_t budget) {
   PoolShape shape{vbuf_size, 1, 0};
   shape.per_slab = std::max<std::uint64_t>(1, target / shape.stride());
   shape.per_slab = shape.slab_bytes() / shape.stride();
-  shape.max_slabs = std::min<std::uint64_t>(budget / shape.slab_bytes(), 1 << 20);
+  shape.max_slabs = std::min<std::uint64_t>(budget / shape.slab_bytes(), kMostSlabs);
   return shape;
 }
 
@@ -66,6 +66,12 @@ std::vector<std::unique_ptr<Slab>> VbufPool::sweep(std::uint32_t keep) {
   for (std::size_t i = 0; i < slabs_.size(); ++i) slabs_[i]->index = i;
   lowest_ = 0;
   return idle;
+}
+
+bool VbufPool::could_shrink(std::uint32_t keep) const {
+  return size() >= keep + shape_.per_slab &&
+         std::any_of(slabs_.begin(), slabs_.end(),
+                     [](const auto& slab) { return slab->in_use == 0; });
 }
 
 void VbufPool::poison(const Vbuf& vbuf) const {

@@ -27,6 +27,8 @@ struct Vbuf {
 
 // The sizes of a pool that must stay within `budget` bytes.
 struct PoolShape {
+  static constexpr std::uint32_t kMostSlabs = 1 << 20;
+
   std::uint32_t vbuf_size;
   std::uint32_t per_slab;
   std::uint32_t max_slabs;
@@ -64,6 +66,9 @@ class VbufPool {
   void add(std::unique_ptr<Slab> slab);
   // Removes the slabs that nothing has used since the previous call, keeping `keep` vbufs.
   std::vector<std::unique_ptr<Slab>> sweep(std::uint32_t keep);
+
+  // Whether sweeps could remove one, if nothing used it meanwhile.
+  [[nodiscard]] bool could_shrink(std::uint32_t keep) const;
 
   Vbuf* acquire() {
     IBNEM_ASSERT(available_ > 0);

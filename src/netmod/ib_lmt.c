@@ -35,7 +35,9 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
   ibnem_remote_buffer* remote = &ib_request(request)->remote;
   *remote = (ibnem_remote_buffer){0};
   MPID_nem_ib_start_waiting(
-      vc, request, contiguous ? ibnem_register(MPID_nem_ib_endpoint, start, size, remote) : NULL);
+      vc, request,
+      contiguous ? ibnem_register(MPID_nem_ib_endpoint, ib_vc(vc)->stream, start, size, remote)
+                 : NULL);
   remote->token = (uint32_t)request->handle;
   ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *remote;
   mpi_errno = send_control(vc, packet, remote, sizeof *remote);

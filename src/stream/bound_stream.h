@@ -39,7 +39,7 @@ class BoundStream : public Stream {
   }
 
   // The local adapters that its QPs run on, or are about to, as a bit mask.
-  std::atomic<std::uint16_t> adapters = 0;
+  std::atomic<std::uint16_t> adapters = UINT16_MAX;
 
  private:
   bool can_send(std::size_t bytes) REQUIRES(data_lock) {

@@ -12,8 +12,6 @@ using hca::RcQp;
 constexpr std::size_t kLeastPieceWhenBusy = 1 << 20;
 // Bounds what a fault makes us read again.
 constexpr std::size_t kLargestPiece = 16 << 20;
-// Leaves most of the send queue to packets.
-constexpr unsigned kReadsInFlight = 16;
 
 // QPs that share a port share its speed.
 double speed(const Fifo<RcQp>& qps, const RcQp& qp) {
@@ -61,7 +59,7 @@ RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Get& get) {
     const double own_speed = speed(qps, *qp);
     const double load = static_cast<double>(qp->bytes_in_flight()) / own_speed;
     total_speed += own_speed;
-    if (qp->reads_in_flight() >= kReadsInFlight) continue;
+    if (qp->reads_in_flight() >= RcQp::kMostReads) continue;
     choice.waits_for_cq = choice.waits_for_cq || qp->waits_for_cq();
     if (qp->has_room() && (choice.qp == nullptr || load < least_load)) {
       choice.qp = qp;

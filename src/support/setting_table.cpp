@@ -66,7 +66,10 @@ constexpr auto kSettings = std::to_array<Setting>({
      "locked-memory limit if that is less."},
     {"REGCACHE_SIZE", Number{&Settings::regcache_size, 0, 1024 * kGiB, true}, "auto",
      "Application memory that may stay registered between messages; 0 switches the cache off. auto "
-     "is 1 GiB, or half the locked-memory limit if that is less and binds the process."},
+     "is 1 GiB, or a quarter of the locked-memory limit if that is less and binds the process."},
+    {"RELAXED_ORDERING", &Settings::relaxed_ordering, "on",
+     "Lets the adapter reorder its PCIe transfers within a message, which some processors need for "
+     "full bandwidth."},
     {"QPS_PER_PORT", Number{&Settings::qps_per_port, 1, 4}, "1",
      "Queue pairs on each port over which a large message is striped."},
     {"APM", &Settings::apm, "on", "Automatic path migration, wherever a second path exists."},

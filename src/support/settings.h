@@ -39,6 +39,7 @@ struct Settings {
   bool idle_sleep;
   std::uint64_t pinned_max;
   std::uint64_t regcache_size;
+  bool relaxed_ordering;
   std::uint64_t qps_per_port;
   bool apm;
   std::uint64_t apm_test_interval;

@@ -1,11 +1,13 @@
 #include "support/system.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,23 +24,53 @@ UniqueFd::~UniqueFd() {
   if (fd_ >= 0) close(fd_);
 }
 
+static Error no_descriptor(const char* what) {
+  return Error{concat("cannot create ", what, ": ", describe_errno(errno),
+                      ". Raise the limit on open files with \"ulimit -n\".")};
+}
+
+static timespec to_timespec(Duration time) {
+  return {time / 1s, time % 1s / 1ns};
+}
+
 Result<EventFd> EventFd::create() {
   UniqueFd fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  if (!fd) {
-    return Error{concat("cannot create an eventfd: ", describe_errno(errno),
-                        ". Raise the limit on open files with \"ulimit -n\".")};
-  }
+  if (!fd) return no_descriptor("an eventfd");
   return EventFd(std::move(fd));
 }
 
-// These fail only when the bell is already ringing, or already silent.
+// These fail only when it is already signaled, or already clear.
 void EventFd::signal() const {
   eventfd_write(fd_.get(), 1);
 }
 
 void EventFd::clear() const {
-  eventfd_t rings = 0;
-  eventfd_read(fd_.get(), &rings);
+  eventfd_t signals = 0;
+  eventfd_read(fd_.get(), &signals);
+}
+
+// An error is a wake-up.
+void EventFd::wait(Duration longest) const {
+  pollfd source{fd(), POLLIN, 0};
+  const timespec timeout = to_timespec(longest);
+  if (ppoll(&source, 1, &timeout, nullptr) > 0) clear();
+}
+
+Result<TimerFd> TimerFd::create() {
+  UniqueFd fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  if (!fd) return no_descriptor("a timerfd");
+  return TimerFd(std::move(fd));
+}
+
+// It fails only for a time that is out of range.
+void TimerFd::set(Duration from_now) const {
+  const itimerspec once{{}, to_timespec(from_now)};
+  timerfd_settime(fd(), 0, &once, nullptr);
+}
+
+bool TimerFd::take_expiry() const {
+  std::uint64_t expiries = 0;
+  return read(fd(), &expiries, sizeof expiries) > 0;
 }
 
 Status make_nonblocking(int fd) {

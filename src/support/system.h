@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/clock.h"
 #include "support/result.h"
 
 namespace ibnem {
@@ -34,10 +35,25 @@ class EventFd {
   static Result<EventFd> create();
   void signal() const;
   void clear() const;
+  // Until it is signaled, or a signal handler has run.
+  void wait(Duration longest) const;
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  private:
   explicit EventFd(UniqueFd fd) : fd_(std::move(fd)) {}
+  UniqueFd fd_;
+};
+
+// A one-shot timer that any thread can move, and that one sleeps on.
+class TimerFd {
+ public:
+  static Result<TimerFd> create();
+  void set(Duration from_now) const;
+  [[nodiscard]] bool take_expiry() const;
+  [[nodiscard]] int fd() const { return fd_.get(); }
+
+ private:
+  explicit TimerFd(UniqueFd fd) : fd_(std::move(fd)) {}
   UniqueFd fd_;
 };
 

@@ -174,10 +174,13 @@ ibnem_status ibnem_send(ibnem_stream* stream, ibnem_op* op) {
   return guarded(IBNEM_PENDING, [&] { return self(stream).send(*op); });
 }
 
-ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, const void* buffer, size_t bytes,
-                                   ibnem_remote_buffer* remote) {
+ibnem_registration* ibnem_register(ibnem_endpoint* endpoint, ibnem_stream* stream,
+                                   const void* buffer, size_t bytes, ibnem_remote_buffer* remote) {
   return guarded<ibnem_registration*>(nullptr, [&] {
-    return self(endpoint).registrar().register_source(buffer, bytes, *remote).release();
+    return self(endpoint)
+        .registrar()
+        .register_source(self(stream), buffer, bytes, *remote)
+        .release();
   });
 }
 
@@ -189,7 +192,7 @@ ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op*
                        const ibnem_remote_buffer* remote, void* buffer, size_t bytes) {
   op->get = nullptr;
   const ibnem_status status = guarded(IBNEM_USE_COPY, [&] {
-    auto get = self(endpoint).registrar().prepare_get(*op, *remote, buffer, bytes);
+    auto get = self(endpoint).registrar().prepare_get(self(stream), *op, *remote, buffer, bytes);
     return get ? self(stream).get(std::move(get)) : IBNEM_USE_COPY;
   });
   return op->get != nullptr ? IBNEM_PENDING : status;

@@ -1,15 +1,6 @@
 #include "transport/control.h"
 
 namespace ibnem::transport {
-namespace {
-
-// How soon the service threads notice that the application has left, and the longest that credits
-// wait for a packet to carry them.
-constexpr Duration kTick = 10ms;
-constexpr Duration kFlushCheck = 1ms;
-constexpr Duration kOtherThreadsCheck = 100ms;
-
-}  // namespace
 
 Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
                  std::vector<verbs::Port> ports, stream::StreamTable& streams, hca::HcaSet& hcas,
@@ -17,6 +8,7 @@ Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
     : hcas_(hcas),
       plane_{streams, hcas},
       housekeeping_(streams, hcas, progress),
+      watchdog_fd_(progress.watchdog.fd()),
       channel_(ports.size()),
       cm(settings, counters, log, channel_, std::move(ports),
          {random_cookie(), host_name(), ibnem_group_hash(config.group), config.rank,
@@ -27,32 +19,31 @@ Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
   }
 }
 
+// The other adapters stay in standby. Opening the first at once shows a lack of memory at the
+// start.
 Status Control::open_adapters() {
-  if (auto status = housekeeping_.grow_send_pool(Clock::now()); !status) return status;
   for (HcaWatcher& watcher : watchers_) {
     if (auto status = watcher.open(); !status) return status;
   }
-  return {};
+  if (auto status = hcas_.open(hcas_[0]); !status) return status;
+  return housekeeping_.grow_send_pool();
 }
 
 Wait Control::serve(unsigned adapter, const Wait& woken) {
   const ControlGuard guard(mutex);
-  const TimePoint now = Clock::now();
-  watchers_[adapter].serve(woken, now);
-  if (adapter == 0 && now >= next_tick_) {
-    next_tick_ = now + kTick;
-    housekeeping_.on_timer(now);
-  }
-  const TimePoint due = directory.run(Clock::now());
-  housekeeping_.grow_send_pool(now).ignore();  // sends wait for the buffers that it has
-  bool flushing = false;
-  for (const auto& hca : hcas_) flushing = housekeeping_.reap_qps(*hca, now) || flushing;
-  housekeeping_.wake_caller_if_due();
+  const TimePoint repair_due = watchers_[adapter].serve(woken, Clock::now());
+  if (woken.fired(watchdog_fd_)) housekeeping_.on_watchdog();
+  TimePoint due = directory.run(Clock::now());
+  due = std::min(due, housekeeping_.run(Clock::now()));
 
   Wait wait;
   watchers_[adapter].add_sources(wait);
-  wait.deadline = std::min({due, adapter == 0 ? next_tick_ : now + kOtherThreadsCheck,
-                            flushing ? now + kFlushCheck : kNever});
+  if (adapter == 0) {
+    wait.add(watchdog_fd_);
+    first_thread_due_ = due;
+  }
+  // Another thread keeps a timer only if the first would sleep through it.
+  wait.deadline = std::min(repair_due, adapter == 0 || due < first_thread_due_ ? due : kNever);
   return wait;
 }
 

@@ -25,9 +25,10 @@ class Control {
   hca::HcaSet& hcas_;
   const stream::DataPlane plane_;
   Housekeeping housekeeping_;
+  const int watchdog_fd_;
   connection::UdChannel channel_ GUARDED_BY(control_lock);
   std::vector<HcaWatcher> watchers_ GUARDED_BY(control_lock);
-  TimePoint next_tick_ GUARDED_BY(control_lock){};
+  TimePoint first_thread_due_ GUARDED_BY(control_lock){};
 
  public:
   connection::ConnectionManager cm GUARDED_BY(control_lock);

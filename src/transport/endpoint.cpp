@@ -8,17 +8,17 @@
 namespace ibnem::transport {
 
 Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
-                   const hca::MemoryPlan& plan, std::uint64_t locked_limit,
-                   std::vector<EventFd> wakeups)
+                   const hca::MemoryPlan& plan, std::vector<EventFd> wakeups, TimerFd watchdog)
     : settings_(std::move(settings)),
       log_(config.rank, host_name()),
       wakeups_(std::move(wakeups)),
       shared_(config, settings_, plan.send, wakeups_.front()),
-      hcas_(std::move(selection.devices), settings_, plan, shared_.mutex, shared_.send_pool),
+      hcas_(std::move(selection.devices), settings_, plan, config.rank_on_node, shared_.mutex,
+            shared_.send_pool, wakeups_),
       streams_(shared_),
-      progress_(streams_, hcas_),
+      progress_(streams_, hcas_, std::move(watchdog), wakeups_.back()),
       control_(config, settings_, log_, std::move(selection.ports), streams_, hcas_, progress_),
-      registrar_(hcas_, settings_, locked_limit),
+      registrar_(hcas_, settings_),
       idleness_(config.ranks_on_node > 1 &&
                 static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()) {}
 
@@ -26,8 +26,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
                                                    const Settings& settings,
                                                    verbs::Selection selection) {
   const std::uint64_t locked_limit = raise_locked_memory_limit();
-  auto plan = hca::MemoryPlan::make(settings, locked_limit, selection.devices.size(),
-                                    selection.ports.size() * hca::UdQp::pinned_bytes());
+  auto plan = hca::MemoryPlan::make(settings, locked_limit, selection);
   if (!plan) return plan.error();
   // Newer kernels keep pinned pages safe across fork by themselves. This fails if another library
   // has registered memory already, and then it is too late for anyone.
@@ -35,13 +34,15 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
     Log(config.rank, host_name()).say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
   }
   std::vector<EventFd> wakeups;
-  while (wakeups.size() < selection.devices.size()) {
+  while (wakeups.size() <= selection.devices.size()) {
     auto wakeup = EventFd::create();
     if (!wakeup) return wakeup.error();
     wakeups.push_back(std::move(*wakeup));
   }
+  auto watchdog = TimerFd::create();
+  if (!watchdog) return watchdog.error();
   std::unique_ptr<Endpoint> self(
-      new Endpoint(config, settings, selection, *plan, locked_limit, std::move(wakeups)));
+      new Endpoint(config, settings, selection, *plan, std::move(wakeups), std::move(*watchdog)));
   if (auto status = self->start(selection.passed_over, config.rank); !status) return status.error();
   return self;
 }
@@ -108,6 +109,7 @@ Counters Endpoint::counters() {
   for (const auto& hca : hcas_) {
     sum.srq_fill = std::max<std::uint64_t>(sum.srq_fill, hca->srq.level.level());
     sum.srq_posted = std::max<std::uint64_t>(sum.srq_posted, hca->srq.posted());
+    sum.srq_fill_peak = std::max<std::uint64_t>(sum.srq_fill_peak, hca->level_peak);
     sum.srq_posted_peak = std::max<std::uint64_t>(sum.srq_posted_peak, hca->posted_peak);
     if (hca->device()) sum.queue_pairs += hca->device()->queue_pairs();
   }

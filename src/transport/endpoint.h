@@ -51,7 +51,7 @@ class Endpoint : public ibnem_endpoint {
 
  private:
   Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
-           const hca::MemoryPlan& plan, std::uint64_t locked_limit, std::vector<EventFd> wakeups);
+           const hca::MemoryPlan& plan, std::vector<EventFd> wakeups, TimerFd watchdog);
 
   Status start(const std::vector<std::string>& passed_over, int rank);
   Duration rest(ibnem_activity activity) REQUIRES(calling_thread);
@@ -59,7 +59,7 @@ class Endpoint : public ibnem_endpoint {
 
   const Settings settings_;
   Log log_;
-  std::vector<EventFd> wakeups_;  // of the service threads
+  std::vector<EventFd> wakeups_;  // of the service threads, and last of a caller that sleeps
   stream::Shared shared_;
   hca::HcaSet hcas_;
   stream::StreamTable streams_;

@@ -5,8 +5,12 @@
 namespace ibnem::transport {
 namespace {
 
-// How often a dead port or adapter is looked at, in case it came back with no event.
-constexpr Duration kCheckInterval = 250ms;
+using State = hca::Hca::State;
+
+// A port or adapter that has died is looked at ever more seldom, in case it comes back with no
+// event.
+constexpr Duration kFirstCheck = 250ms;
+constexpr Duration kLongestCheck = 2s;
 
 }  // namespace
 
@@ -18,9 +22,11 @@ HcaWatcher::HcaWatcher(hca::Hca& hca, const Parts& parts) : hca_(hca), parts_(pa
 
 Status HcaWatcher::open() {
   for (const unsigned port : ports_) {
+    if (!parts_.cm.ports()[port].address.active) continue;
+    was_active_.set(port);
     if (auto status = open_cm_qp(port); !status) return status;
   }
-  return parts_.housekeeping.open(hca_);
+  return {};
 }
 
 Status HcaWatcher::open_cm_qp(unsigned port) {
@@ -37,7 +43,7 @@ void HcaWatcher::add_sources(Wait& wait) const {
   }
 }
 
-void HcaWatcher::serve(const Wait& woken, TimePoint now) {
+TimePoint HcaWatcher::serve(const Wait& woken, TimePoint now) {
   if (hca_.device() && woken.fired(hca_.device()->context()->async_fd)) read_events(now);
   if (hca_.cq() != nullptr && woken.fired(hca_.cq()->fd())) {
     parts_.housekeeping.on_completion_event(hca_);
@@ -47,6 +53,14 @@ void HcaWatcher::serve(const Wait& woken, TimePoint now) {
     const hca::UdQp* qp = parts_.channel.qp(port);
     if (qp != nullptr && woken.fired(qp->cq().fd())) receive_datagrams(port, now);
   }
+  if (!ailing()) {
+    check_interval_ = {};
+    next_check_ = kNever;
+  } else if (next_check_ == kNever) {
+    check_interval_ = std::clamp(2 * check_interval_, kFirstCheck, kLongestCheck);
+    next_check_ = now + check_interval_;
+  }
+  return next_check_;
 }
 
 void HcaWatcher::receive_datagrams(unsigned port, TimePoint now) {
@@ -121,20 +135,33 @@ void HcaWatcher::on_qp_event(ibv_event_type type, verbs::QueuePair& qp) {
   parts_.directory.wake(qp.events.owner);
 }
 
+// A port that has never been active most likely has no cable, and is left to its events.
+bool HcaWatcher::ailing() const {
+  if (hca_.state() == State::kFailed || (hca_.state() == State::kOpen && hca_.queues_failed()))
+    return true;
+  for (const unsigned port : ports_) {
+    const hca::UdQp* qp = parts_.channel.qp(port);
+    const bool works =
+        parts_.cm.ports()[port].address.active && qp != nullptr && !qp->needs_restart();
+    if (was_active_[port] && !works) return true;
+  }
+  return false;
+}
+
 void HcaWatcher::repair(TimePoint now) {
   const bool check = now >= next_check_;
-  if (check) next_check_ = now + kCheckInterval;
+  if (check) next_check_ = kNever;
 
-  const bool failed = device_failed_ || (hca_.in_use() && hca_.queues_failed());
+  const bool failed = device_failed_ || (hca_.state() == State::kOpen && hca_.queues_failed());
   if (failed) take_out_of_use(now);
-  if (!hca_.in_use() && (failed || check)) put_back_in_use(now);
-  if (!hca_.in_use()) return;
+  if (hca_.state() == State::kFailed && (failed || check)) put_back_in_use(now);
+  if (hca_.state() == State::kFailed) return;
 
+  if (std::exchange(ports_changed_, false) || check) refresh_ports();
   for (const unsigned port : ports_) {
-    repair_cm_qp(port);
-    if (check && !parts_.cm.ports()[port].address.active) ports_changed_ = true;
+    if (parts_.cm.ports()[port].address.active) was_active_.set(port);
+    if (was_active_[port]) repair_cm_qp(port);
   }
-  if (std::exchange(ports_changed_, false)) refresh_ports(now);
 }
 
 void HcaWatcher::repair_cm_qp(unsigned port) {
@@ -150,12 +177,13 @@ void HcaWatcher::repair_cm_qp(unsigned port) {
   }
 }
 
-void HcaWatcher::refresh_ports(TimePoint now) {
+void HcaWatcher::refresh_ports() {
   for (const unsigned port : ports_) {
     const verbs::Port before = parts_.cm.ports()[port];
     const verbs::Port queried =
-        hca_.in_use() ? verbs::query_port(*hca_.device(), before.number, parts_.cm.settings)
-                      : verbs::Port{.trouble = "its adapter has failed"};
+        hca_.state() != State::kFailed
+            ? verbs::query_port(*hca_.device(), before.number, parts_.cm.settings)
+            : verbs::Port{.trouble = "its adapter has failed"};
     if (!parts_.cm.update_port(port, queried)) continue;
     hca::UdQp* qp = parts_.channel.qp(port);
     const verbs::Port& after = parts_.cm.ports()[port];
@@ -164,7 +192,6 @@ void HcaWatcher::refresh_ports(TimePoint now) {
     }
     parts_.directory.wake_all();
   }
-  parts_.directory.run(now);
 }
 
 // Its streams move to other adapters, or wait, and lose nothing either way.
@@ -173,10 +200,12 @@ void HcaWatcher::take_out_of_use(TimePoint now) {
   parts_.cm.log.say_limited(
       concat("lost ", device_too ? "adapter " : "a completion or receive queue of ", hca_.name()),
       now);
+  had_queues_ = hca_.state() == State::kOpen;
   hca_.suspend();
   for (const unsigned port : ports_) parts_.cm.strand_qps(port);
   parts_.directory.wake_all();
-  refresh_ports(now);
+  refresh_ports();
+  parts_.directory.run(now);
   parts_.housekeeping.reap_qps(hca_, now);
   hca_.close_queues();
   if (!device_too) return;
@@ -190,8 +219,9 @@ void HcaWatcher::put_back_in_use(TimePoint now) {
     if (!reopened) return;
     parts_.hcas.replace_device(hca_, std::move(*reopened));
   }
-  if (!parts_.housekeeping.open(hca_)) {
-    hca_.close_queues();
+  hca_.stand_by();
+  if (had_queues_ && !parts_.hcas.open(hca_)) {
+    hca_.suspend();
     return;
   }
   ++parts_.cm.counters.adapter_resets;

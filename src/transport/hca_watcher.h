@@ -25,7 +25,8 @@ class HcaWatcher {
   HcaWatcher(hca::Hca& hca, const Parts& parts);
 
   Status open() REQUIRES(control_lock);
-  void serve(const Wait& woken, TimePoint now) REQUIRES(control_lock);
+  // Returns when it must look again, though no event has come.
+  TimePoint serve(const Wait& woken, TimePoint now) REQUIRES(control_lock);
   void add_sources(Wait& wait) const REQUIRES(control_lock);
 
  private:
@@ -35,17 +36,21 @@ class HcaWatcher {
   void receive_datagrams(unsigned port, TimePoint now) REQUIRES(control_lock);
 
   void repair(TimePoint now) REQUIRES(control_lock);
+  [[nodiscard]] bool ailing() const REQUIRES(control_lock);
   void repair_cm_qp(unsigned port) REQUIRES(control_lock);
   Status open_cm_qp(unsigned port) REQUIRES(control_lock);
   void take_out_of_use(TimePoint now) REQUIRES(control_lock);
   void put_back_in_use(TimePoint now) REQUIRES(control_lock);
-  void refresh_ports(TimePoint now) REQUIRES(control_lock);
+  void refresh_ports() REQUIRES(control_lock);
 
   hca::Hca& hca_;
   Parts parts_;
   std::vector<unsigned> ports_;  // the adapter's, among the process's
   std::bitset<wire::kMaxPorts> cm_cq_failed_;
-  TimePoint next_check_{};
+  std::bitset<wire::kMaxPorts> was_active_;
+  TimePoint next_check_ = kNever;
+  Duration check_interval_{};
+  bool had_queues_ = false;  // when it failed
   bool device_failed_ = false;
   bool ports_changed_ = false;
 };

@@ -7,106 +7,120 @@ using hca::Hca;
 
 constexpr Duration kSweepInterval = 500ms;
 constexpr Duration kPauseAfterFailedGrowth = 100ms;
+// Nothing reports that a retired QP's last completions can be polled.
+constexpr Duration kFlushCheck = 1ms;
 
 }  // namespace
 
-Status Housekeeping::open(Hca& hca) {
-  if (auto status = hcas_.open(hca); !status) return status;
-  // A smaller SRQ will do until memory can be had, and an empty one will not.
-  Status status = replenish(hca);
+TimePoint Housekeeping::run(TimePoint now) {
+  TimePoint next = kNever;
+  for (const auto& hca : hcas_) {
+    if (reap_qps(*hca, now)) next = now + kFlushCheck;
+  }
+  next = std::min({next, grow_pools(now), sweep_pools(now)});
   const DataGuard guard(shared_.mutex);
-  return hca.srq.pool.size() == 0 ? status : Status{};
+  if (!shared_.ack_pending.empty()) progress_.watchdog.start();
+  progress_.wake_sleeper_if_due();
+  return next;
 }
 
-Status Housekeeping::grow_send_pool(TimePoint now) {
-  if (now < growth_paused_until_) return {};
+// Until memory can be had, senders wait for the buffers that there are.
+TimePoint Housekeeping::grow_pools(TimePoint now) {
+  if (now < growth_paused_until_) return growth_paused_until_;
+  bool failed = !grow_send_pool();
+  for (const auto& hca : hcas_) {
+    bool wanted = false;
+    {
+      const DataGuard guard(shared_.mutex);
+      wanted = hca->srq_needs_arming() || (progress_.polled && hcas_.srq_wants_growth(*hca));
+    }
+    if (wanted && !replenish(*hca)) failed = true;
+  }
+  if (!failed) return kNever;
+  growth_paused_until_ = now + kPauseAfterFailedGrowth;
+  return growth_paused_until_;
+}
+
+Status Housekeeping::grow_send_pool() {
   const DataGuard guard(shared_.mutex);
   if (!shared_.send_pool.take_growth_request()) return {};
   // By half each time, so that a large burst needs few steps.
   const memory::VbufPool& pool = shared_.send_pool.vbufs();
   for (std::size_t left = 1 + pool.slabs().size() / 2; left > 0 && pool.can_grow(); --left) {
-    Status status;
     {
       const DataUnlock unlock(shared_.mutex);
-      status = hcas_.grow_send_pool();
-    }
-    if (!status) {
-      growth_paused_until_ = now + kPauseAfterFailedGrowth;
-      return status;
+      if (auto status = hcas_.grow_send_pool(); !status) return status;
     }
     streams_.serve_waiters();
   }
   return {};
 }
 
-// Posts the deficit, re-arms the limit, and counts again: what arrived before the arming raises
-// no event.
-Status Housekeeping::replenish(Hca& hca) {
-  Status status;
+TimePoint Housekeeping::sweep_pools(TimePoint now) {
+  if (now >= next_sweep_) {
+    hcas_.sweep_pools(now);
+    next_sweep_ = kNever;
+  }
   const DataGuard guard(shared_.mutex);
-  std::uint64_t& peak = shared_.counters.srq_fill_peak;
-  peak = std::max<std::uint64_t>(peak, hca.srq.level.level());
-  progress_.drain(hca);
-  hca.refill();
-  while (status && hca.srq.wants_growth()) {
-    {
-      const DataUnlock unlock(shared_.mutex);
-      status = hcas_.grow_receive_pool(hca);
-    }
-    hca.refill();
-  }
-  if (hca.srq_limit_armed || hca.srq.below_limit()) return status;
-  {
-    const DataUnlock unlock(shared_.mutex);
-    hca.arm_srq_limit();  // if that fails, the timer tries again
-  }
+  if (next_sweep_ == kNever && hcas_.could_shrink()) next_sweep_ = now + kSweepInterval;
+  progress_.sweep_scheduled = next_sweep_ != kNever;
+  return next_sweep_;
+}
+
+// Counts again after the arming, since what arrived before it raises no event.
+Status Housekeeping::replenish(Hca& hca) {
+  drain(hca);
+  Status status = hcas_.fill_srq(hca);
+  const DataGuard guard(shared_.mutex);
   progress_.drain(hca);
   hca.refill();
   return status;
 }
 
 void Housekeeping::on_limit_event(Hca& hca, TimePoint now) {
-  if (!hca.in_use()) return;
-  hca.srq_limit_armed = false;
+  if (hca.state() != Hca::State::kOpen) return;
   {
     const DataGuard guard(shared_.mutex);
     ++shared_.counters.srq_limit_events;
+    hca.srq.limit_armed = false;
     hca.srq.level.on_limit_event(now);
   }
   replenish(hca).ignore();  // senders wait for the receives that it has
 }
 
+// While the application polls, the CQ stays unarmed, and the watchdog takes over.
 void Housekeeping::on_completion_event(Hca& hca) {
   hca.cq()->clear_events();
   const DataGuard guard(shared_.mutex);
   progress_.wake_sleeper();
-  if (progress_.polled) return;
-  hca.arm_cq();
-  progress_.drain(hca);
+  if (std::exchange(progress_.polled, false)) {
+    progress_.watchdog.start();
+  } else {
+    stand_in(hca);
+  }
 }
 
-void Housekeeping::on_timer(TimePoint now) {
-  {
-    const DataGuard guard(shared_.mutex);
-    const bool away = !std::exchange(progress_.polled, false);
-    for (const auto& hca : hcas_) {
-      if (!hca->in_use()) continue;
-      if (away) {
-        hca->arm_cq();
-        progress_.drain(*hca);
-      }
-      hca->srq.level.on_tick(now);
-      if (hca->srq.below_limit() || (hca->srq.wants_growth() && !away) || !hca->srq_limit_armed) {
-        const DataUnlock unlock(shared_.mutex);
-        replenish(*hca).ignore();  // senders wait for the receives that it has
-      }
-    }
-    streams_.send_pending_acks();
-    streams_.serve_waiters();
+void Housekeeping::stand_in(Hca& hca) {
+  hca.arm_cq();
+  progress_.drain(hca);
+  hca.refill();
+}
+
+// An application that polls seldom still has the watchdog as a tick, since an event for each of its
+// packets would cost more. With no traffic, events cost nothing.
+void Housekeeping::on_watchdog() {
+  const DataGuard guard(shared_.mutex);
+  if (!progress_.watchdog.take_expiry()) return;
+  const Counters& counters = shared_.counters;
+  const std::uint64_t traffic = counters.packets_sent + counters.packets_received;
+  const bool busy = traffic != std::exchange(traffic_, traffic);
+  if (std::exchange(progress_.polled, false) && busy) {
+    progress_.watchdog.start();
+  } else {
+    for (const auto& hca : hcas_) stand_in(*hca);
   }
-  if (now < next_sweep_) return;
-  next_sweep_ = now + kSweepInterval;
-  hcas_.sweep_pools();
+  streams_.send_pending_acks();
+  streams_.serve_waiters();
 }
 
 void Housekeeping::drain(Hca& hca) {
@@ -114,16 +128,12 @@ void Housekeeping::drain(Hca& hca) {
   progress_.drain(hca);
 }
 
-void Housekeeping::wake_caller_if_due() {
-  const DataGuard guard(shared_.mutex);
-  if (!shared_.ready.empty()) progress_.wake_sleeper();
-}
-
 TimePoint Housekeeping::flush_if_due(TimePoint now) {
   const DataGuard guard(shared_.mutex);
   if (now >= shared_.flush_timer.due()) {
     streams_.flush_open_packets();
     shared_.flush_timer.on_period(now, shared_.counters.messages_coalesced);
+    progress_.wake_sleeper_if_due();
   }
   return shared_.flush_timer.due();
 }
@@ -144,7 +154,7 @@ bool Housekeeping::reap(Hca& hca, Hca::Retired retired, TimePoint now) {
   progress_.drain(hca);
   const bool flushed =
       !qp.awaits_completion() && (qp.route.lane != 0 || qp.verbs().events.last_receive_reached);
-  if (!flushed && now < retired.destroy_by && hca.in_use()) return false;
+  if (!flushed && now < retired.destroy_by && hca.state() == Hca::State::kOpen) return false;
   {
     const DataUnlock unlock(shared_.mutex);
     qp.destroy_verbs();
@@ -152,6 +162,7 @@ bool Housekeeping::reap(Hca& hca, Hca::Retired retired, TimePoint now) {
   progress_.drain(hca);  // others keep them, and the QP's id must not be reused before
   streams_.owner(qp).on_destroyed(qp);
   hca.qps.erase(qp.id);
+  streams_.serve_waiters();  // its share of the CQ has come free
   return true;
 }
 

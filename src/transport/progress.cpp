@@ -1,5 +1,7 @@
 #include "transport/progress.h"
 
+#include "flow/idleness.h"
+
 namespace ibnem::transport {
 
 using hca::Hca;
@@ -10,11 +12,11 @@ Progress::Found Progress::poll() {
   stream::BoundStream* recipient = nullptr;
   {
     const DataGuard guard(shared_.mutex);
-    ++shared_.polls;
     polled = true;
     if (!shared_.coalescing.empty()) streams_.flush_open_packets();
     if (in_delivery_ != nullptr && !in_upcall_)
       memory::release(*std::exchange(in_delivery_, nullptr));
+    if (++shared_.polls % kPollsBetweenClockReads == 0) look_at_clock();
     bool completed = false;
     for (const auto& hca : hcas_) {
       // Not straight after a delivery, when a reply may be waiting to go.
@@ -50,6 +52,21 @@ inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& com
   hca.srq.take(id.vbuf());
   in_delivery_ = &id.vbuf();
   return stream;
+}
+
+// An application that polls steadily does the timer's work itself, and wakes a service thread only
+// for what may block.
+[[gnu::noinline]] void Progress::look_at_clock() {
+  const TimePoint now = Clock::now();
+  if (now < next_look_) return;
+  next_look_ = now + Watchdog::kBetweenDelays;
+  watchdog.put_off();
+  streams_.send_pending_acks();
+  bool wants_service = !sweep_scheduled && hcas_.could_shrink();
+  for (const auto& hca : hcas_) {
+    wants_service = wants_service || hca->srq_needs_arming() || hcas_.srq_wants_growth(*hca);
+  }
+  if (wants_service) shared_.wakeup.request();
 }
 
 // A poll from within an upcall must not deliver, or it would overtake the packets in hand.
@@ -106,16 +123,26 @@ void Progress::sleep(Duration longest) {
     hca->arm_cq();
     if (drain_batch(*hca) != 0) return;
   }
-  // A stream that is yet to be bound stays listed.
-  if (!shared_.ready.empty() && shared_.unbound == 0) return;
+  if (!shared_.ready.empty()) {
+    // A stream that is yet to be bound stays listed, and nothing says when it can be.
+    if (shared_.unbound == 0) return;
+    longest = std::min(longest, flow::Idleness::kFirstSleep);
+  }
   asleep_ = true;
   ++shared_.counters.idle_sleeps;
-  woken_.wait_for(shared_.mutex, longest);
+  {
+    const DataUnlock unlock(shared_.mutex);
+    woken_.wait(longest);
+  }
   asleep_ = false;
 }
 
 void Progress::wake_sleeper() {
-  if (asleep_) woken_.notify_one();
+  if (std::exchange(asleep_, false)) woken_.signal();
+}
+
+void Progress::wake_sleeper_if_due() {
+  if (!shared_.ready.empty()) wake_sleeper();
 }
 
 }  // namespace ibnem::transport

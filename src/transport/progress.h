@@ -1,9 +1,8 @@
 #pragma once
 
-#include <condition_variable>
-
 #include "hca/hca_set.h"
 #include "stream/stream_table.h"
+#include "transport/watchdog.h"
 
 namespace ibnem::transport {
 
@@ -13,8 +12,12 @@ class Progress {
  public:
   enum class Found { kNothing, kCompletions, kDeliveries };
 
-  Progress(stream::StreamTable& streams, hca::HcaSet& hcas)
-      : shared_(streams.shared), streams_(streams), hcas_(hcas) {}
+  Progress(stream::StreamTable& streams, hca::HcaSet& hcas, TimerFd timer, const EventFd& woken)
+      : watchdog(std::move(timer)),
+        shared_(streams.shared),
+        streams_(streams),
+        hcas_(hcas),
+        woken_(woken) {}
 
   Found poll() REQUIRES(calling_thread);
   // Until there may be something to poll. Any thread of the application may call it.
@@ -23,15 +26,22 @@ class Progress {
   // Takes all that is in the CQ now, with no upcall.
   void drain(hca::Hca& hca) REQUIRES(data_lock);
   void wake_sleeper() REQUIRES(data_lock);
+  // Only if it has an upcall to make.
+  void wake_sleeper_if_due() REQUIRES(data_lock);
+
+  Watchdog watchdog GUARDED_BY(data_lock);
   // Whether the application has polled since this was last cleared.
   bool polled GUARDED_BY(data_lock) = true;
+  bool sweep_scheduled GUARDED_BY(data_lock) = false;
 
  private:
   static constexpr int kBatch = 16;
+  static constexpr unsigned kPollsBetweenClockReads = 128;
   using Batch = std::array<ibv_wc, kBatch>;
 
   inline stream::BoundStream* accept_at_once(hca::Hca& hca, const ibv_wc& completion)
       REQUIRES(calling_thread, data_lock);
+  void look_at_clock() REQUIRES(calling_thread, data_lock);
   bool deliver_ready() REQUIRES(calling_thread, data_lock);
   int drain_batch(hca::Hca& hca) REQUIRES(data_lock);
   void dispatch(hca::Hca& hca, std::span<const ibv_wc> completions, bool about_to_deliver)
@@ -45,8 +55,9 @@ class Progress {
   // second locking after the upcall.
   memory::Vbuf* in_delivery_ GUARDED_BY(calling_thread) = nullptr;
   bool in_upcall_ GUARDED_BY(calling_thread) = false;
+  TimePoint next_look_ GUARDED_BY(calling_thread){};
   bool asleep_ GUARDED_BY(data_lock) = false;
-  std::condition_variable_any woken_;
+  const EventFd& woken_;
 };
 
 }  // namespace ibnem::transport

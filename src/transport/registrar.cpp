@@ -12,13 +12,13 @@ constexpr std::uint64_t kDefaultCacheBytes = 1 << 30;
 
 }  // namespace
 
-Registrar::Registrar(hca::HcaSet& hcas, const Settings& settings, std::uint64_t locked_limit)
-    : hcas_(hcas) {
+Registrar::Registrar(hca::HcaSet& hcas, const Settings& settings) : hcas_(hcas) {
   hcas.refresh_devices(devices_, generation_);
   memory::RegistrationCache::Limits limits{kMostCachedRegistrations, settings.regcache_size};
   if (limits.bytes == kAuto) {
-    if (may_lock_more_than(locked_limit)) locked_limit = UINT64_MAX;
-    limits.bytes = std::min(kDefaultCacheBytes, locked_limit / 2 / devices_.size());
+    // The pools may take half of the limit, and the driver needs some for its queues.
+    limits.bytes =
+        std::min(kDefaultCacheBytes, hcas.plan().binding_limit / 4 / hcas.plan().registrations);
   }
   for (const auto& device : devices_) {
     limits.entries = std::min<std::size_t>(limits.entries, device->limits().max_mr / 2 + 1);
@@ -32,31 +32,35 @@ Registrar::Registrar(hca::HcaSet& hcas, const Settings& settings, std::uint64_t 
   generation_ = 0;
 }
 
-std::shared_ptr<memory::Registration> Registrar::acquire(const void* buffer, std::size_t bytes,
-                                                         Use use) {
+std::shared_ptr<memory::Registration> Registrar::acquire(unsigned adapters, const void* buffer,
+                                                         std::size_t bytes, Use use) {
   if (hcas_.refresh_devices(devices_, generation_)) cache_->clear();
-  return bytes == 0 ? nullptr : cache_->acquire(buffer, bytes, use, devices_);
+  return bytes == 0 ? nullptr : cache_->acquire(buffer, bytes, use, devices_, adapters);
 }
 
-std::unique_ptr<ibnem_registration> Registrar::register_source(const void* buffer,
+std::unique_ptr<ibnem_registration> Registrar::register_source(const stream::BoundStream& stream,
+                                                               const void* buffer,
                                                                std::size_t bytes,
                                                                ibnem_remote_buffer& remote) {
   remote = {reinterpret_cast<std::uintptr_t>(buffer), bytes};
-  auto registration = acquire(buffer, bytes, Use::kSource);
+  const unsigned adapters = stream.adapters;
+  auto registration = acquire(adapters, buffer, bytes, Use::kSource);
   if (!registration) return nullptr;
   unsigned rkeys = 0;
   for (unsigned adapter = 0; adapter < devices_.size() && rkeys < IBNEM_MAX_RKEYS; ++adapter) {
-    if (!registration->valid_on(adapter, devices_[adapter].get())) continue;
+    if ((adapters >> adapter & 1) == 0 || !registration->valid_on(adapter, devices_[adapter].get()))
+      continue;
     remote.adapters |= 1U << adapter;
     remote.rkey[rkeys++] = registration->mr(adapter)->rkey;
   }
   return std::make_unique<ibnem_registration>(ibnem_registration{std::move(registration)});
 }
 
-std::unique_ptr<stream::Get> Registrar::prepare_get(ibnem_op& op, const ibnem_remote_buffer& remote,
-                                                    void* buffer, std::size_t bytes) {
+std::unique_ptr<stream::Get> Registrar::prepare_get(const stream::BoundStream& stream, ibnem_op& op,
+                                                    const ibnem_remote_buffer& remote, void* buffer,
+                                                    std::size_t bytes) {
   auto registration = remote.adapters != 0 && bytes <= remote.bytes
-                          ? acquire(buffer, bytes, Use::kDestination)
+                          ? acquire(stream.adapters, buffer, bytes, Use::kDestination)
                           : nullptr;
   if (!registration) {
     count_atomically(counters_.copy_fallbacks);

@@ -10,19 +10,21 @@ struct ibnem_registration {
 
 namespace ibnem::transport {
 
-// Registers the application's buffers for RDMA, through the cache.
+// Registers the application's buffers for RDMA, through the cache, and only with the adapters that
+// their stream uses.
 class Registrar {
  public:
-  Registrar(hca::HcaSet& hcas, const Settings& settings, std::uint64_t locked_limit);
+  Registrar(hca::HcaSet& hcas, const Settings& settings);
 
   // Null if the buffer cannot be registered.
-  std::unique_ptr<ibnem_registration> register_source(const void* buffer, std::size_t bytes,
+  std::unique_ptr<ibnem_registration> register_source(const stream::BoundStream& stream,
+                                                      const void* buffer, std::size_t bytes,
                                                       ibnem_remote_buffer& remote)
       REQUIRES(calling_thread);
   // Null if the message has to be copied.
-  std::unique_ptr<stream::Get> prepare_get(ibnem_op& op, const ibnem_remote_buffer& remote,
-                                           void* buffer, std::size_t bytes)
-      REQUIRES(calling_thread);
+  std::unique_ptr<stream::Get> prepare_get(const stream::BoundStream& stream, ibnem_op& op,
+                                           const ibnem_remote_buffer& remote, void* buffer,
+                                           std::size_t bytes) REQUIRES(calling_thread);
 
   // "on, up to 1 GiB", or "off, because ...".
   [[nodiscard]] const std::string& cache_state() const { return cache_state_; }
@@ -30,7 +32,8 @@ class Registrar {
   void add_counts(Counters& sum);
 
  private:
-  std::shared_ptr<memory::Registration> acquire(const void* buffer, std::size_t bytes,
+  std::shared_ptr<memory::Registration> acquire(unsigned adapters, const void* buffer,
+                                                std::size_t bytes,
                                                 memory::RegistrationCache::Use use)
       REQUIRES(calling_thread);
 

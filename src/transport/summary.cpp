@@ -6,16 +6,19 @@
 #include "support/log.h"
 #include "support/system.h"
 #include "support/text.h"
+#include "verbs/environment.h"
 #include "verbs/selection.h"
 
 namespace ibnem::transport {
 
 Result<Settings> settle_settings(int rank) {
   Configuration configuration = Configuration::load();
+  const std::vector<std::string> remarks = verbs::prepare_environment();
   verbs::reject_absent_aliases(configuration);
   const std::vector<std::string> errors = configuration.errors();
   if (rank == 0) {
     const Log log(rank, host_name());
+    for (const std::string& remark : remarks) log.say(remark);
     for (const std::string& warning : configuration.warnings()) log.say(warning);
     for (std::size_t i = 0; i + 1 < errors.size(); ++i) log.say(errors[i]);
   }
@@ -30,7 +33,8 @@ std::string describe_migration(const Settings& settings, const std::vector<verbs
   addresses.reserve(ports.size());
   for (const verbs::Port& port : ports) addresses.push_back(port.address);
   return connection::PathMap{addresses, addresses}.alternates({}, IBV_MTU_256).empty()
-             ? "only to peers with a second path, since there is one port here and its LMC is 0"
+             ? "there is no second path here, since no adapter has two active ports and the LMC is "
+               "0. Unless a peer has one, faults are survived by reconnecting"
              : "on";
 }
 

@@ -1,5 +1,7 @@
 #include "verbs/completion_queue.h"
 
+#include <algorithm>
+
 #include "support/system.h"
 
 namespace ibnem::verbs {
@@ -12,7 +14,8 @@ Result<std::unique_ptr<CompletionQueue>> CompletionQueue::create(std::shared_ptr
   queue->channel_.reset(ibv_create_comp_channel(context));
   if (!queue->channel_) return last_error("ibv_create_comp_channel");
   if (auto status = make_nonblocking(queue->fd()); !status) return status.error();
-  queue->queue_.reset(ibv_create_cq(context, entries, nullptr, queue->channel_.get(), 0));
+  const int vector = queue->device_->tuning.rank_on_node % std::max(context->num_comp_vectors, 1);
+  queue->queue_.reset(ibv_create_cq(context, entries, nullptr, queue->channel_.get(), vector));
   if (!queue->queue_) return last_error("ibv_create_cq");
   return queue;
 }

@@ -6,6 +6,7 @@
 
 #include "verbs/handles.h"
 #include "verbs/locality.h"
+#include "verbs/pin_budget.h"
 #include "wire/port_address.h"
 
 namespace ibnem::verbs {
@@ -14,6 +15,14 @@ namespace ibnem::verbs {
 class Device {
  public:
   static Result<std::shared_ptr<Device>> open(const std::string& name);
+
+  // For what is made on it from now on.
+  struct Tuning {
+    bool relaxed_ordering = false;
+    unsigned rank_on_node = 0;          // spreads a node's interrupts over the completion vectors
+    std::shared_ptr<PinBudget> budget;  // of all adapters; null for none
+  };
+  Tuning tuning;
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] ibv_context* context() const { return context_.get(); }

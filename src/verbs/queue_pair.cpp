@@ -33,6 +33,7 @@ class DeviceQp final : public QueuePair {
   Result<MigrationState> query_migration() override;
 
  private:
+  ibv_qp* create_raw(ibv_qp_init_attr& attributes) const;
   Status modify(ibv_qp_attr& attributes, int mask, const char* what);
 
   std::shared_ptr<Device> device_;
@@ -49,17 +50,42 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> dev
   return std::unique_ptr<QueuePair>(std::move(qp));
 }
 
-// No verb reports the inline limit, so it is found by trying.
+// mlx5 sizes each entry of an RC send queue for the largest opcode, unless it is told which ones
+// are used. That halves the queue, and ibv_post_send still works on it.
+ibv_qp* DeviceQp::create_raw(ibv_qp_init_attr& attributes) const {
+  errno = 0;  // bnxt_re refuses without setting it
+  if (attributes.qp_type == IBV_QPT_RC) {
+    ibv_qp_init_attr_ex extended{attributes.qp_context, attributes.send_cq, attributes.recv_cq,
+                                 attributes.srq,        attributes.cap,     attributes.qp_type,
+                                 attributes.sq_sig_all};
+    extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    extended.pd = device_->domain();
+    extended.send_ops_flags =
+        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+    ibv_qp* raw = ibv_create_qp_ex(device_->context(), &extended);
+    if (raw != nullptr) attributes.cap = extended.cap;
+    if (raw != nullptr || errno == ENOMEM) return raw;
+    errno = 0;
+  }
+  return ibv_create_qp(device_->domain(), &attributes);
+}
+
+// No verb reports the inline limit, and drivers differ in how they refuse, so it is found by
+// trying.
 Status DeviceQp::open(ibv_qp_init_attr wanted) {
   wanted.qp_context = static_cast<QueuePair*>(this);
-  for (;; wanted.cap.max_inline_data /= 2) {
+  for (const std::uint32_t limit : {UINT32_MAX, 128U, 96U, 64U, 32U, 0U}) {
+    if (limit != UINT32_MAX && limit >= wanted.cap.max_inline_data) continue;
     ibv_qp_init_attr granted = wanted;
-    if (ibv_qp* raw = ibv_create_qp(device_->domain(), &granted)) {
+    granted.cap.max_inline_data = std::min(limit, wanted.cap.max_inline_data);
+    if (ibv_qp* raw = create_raw(granted)) {
       adopt(raw, std::min<std::uint32_t>(granted.cap.max_inline_data, UINT16_MAX));
       return {};
     }
-    if (errno != EINVAL || wanted.cap.max_inline_data == 0) return last_error("ibv_create_qp");
+    if (errno == ENOMEM) break;
   }
+  if (errno == 0) return Error{"ibv_create_qp failed, and the driver gave no reason"};
+  return last_error("ibv_create_qp");
 }
 
 Status DeviceQp::modify(ibv_qp_attr& attributes, int mask, const char* what) {

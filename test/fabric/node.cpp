@@ -185,7 +185,7 @@ bool exchange(Node& a, Node& b, std::size_t bytes) {
 }
 
 bool get_checked(Node& reader, Node& owner, std::size_t bytes) {
-  const Source source(owner, pattern(bytes, reader.to(owner).ops.size()));
+  const Source source(owner.to(reader), pattern(bytes, reader.to(owner).ops.size()));
   Op& op = reader.to(owner).get(source.remote);
   const bool good = run_until({&reader, &owner}, [&] { return op.result != IBNEM_PENDING; }) &&
                     op.result == IBNEM_OK && op.data == source.data;
@@ -193,8 +193,9 @@ bool get_checked(Node& reader, Node& owner, std::size_t bytes) {
   return good;
 }
 
-Source::Source(const Node& owner, std::string bytes)
+Source::Source(const End& owner, std::string bytes)
     : data(std::move(bytes)),
-      handle(ibnem_register(owner.endpoint(), data.data(), data.size(), &remote)) {}
+      handle(
+          ibnem_register(owner.node.endpoint(), owner.stream, data.data(), data.size(), &remote)) {}
 
 }  // namespace fabric

@@ -87,7 +87,7 @@ class Node {
 
 // A buffer that is registered for as long as this lives.
 struct Source {
-  Source(const Node& owner, std::string bytes);
+  Source(const End& owner, std::string bytes);
   ~Source() { ibnem_deregister(handle); }
 
   std::string data;

@@ -33,7 +33,7 @@ class TwoNodes : public testing::Test {
 
   // Checked packets both ways, and a read. A fault may turn the read into a request for a copy.
   bool round_of_traffic() {
-    const Source source(b, pattern(300000, ++rounds_));
+    const Source source(b.to(a), pattern(300000, ++rounds_));
     a.to(b).send(pattern(20000, rounds_), rounds_ % 2 == 0);
     for (unsigned i = 0; i < 40; ++i) b.to(a).send_eager(i);
     const Op& get = a.to(b).get(source.remote);
@@ -53,6 +53,7 @@ class TwoNodes : public testing::Test {
     for (End* end : {&a.to(b), &b.to(a)}) {
       end->sent.clear();
       end->received.clear();
+      end->tokens_read.clear();
       while (!end->ops.empty() && end->ops.front().result != IBNEM_PENDING) end->ops.pop_front();
     }
   }
@@ -161,7 +162,7 @@ TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
   End& to_b = a.to(b);
   End& watched = silent.to(b);
   ASSERT_TRUE(exchange(a, c));
-  const Source source(b, pattern(100000, 1));
+  const Source source(b.to(a), pattern(100000, 1));
   ASSERT_TRUE(run_until({&a, &b}, [&] {
     if (to_b.ops.empty() || to_b.ops.back().result == IBNEM_OK) to_b.send("until the cut");
     return b.counter("async_events") >= 2 && to_b.ops.back().result == IBNEM_PENDING;

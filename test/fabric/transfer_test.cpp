@@ -162,10 +162,13 @@ TEST(Transfer, AnEmptyPoolQueuesTheSend) {
   Node source(0, {{"PINNED_MAX", "512K"}});
   std::deque<Node> peers;
   for (int rank = 1; rank <= 12; ++rank) ASSERT_TRUE(exchange(source, peers.emplace_back(rank)));
-  for (Node& peer : peers) {
-    for (unsigned i = 0; i < 20; ++i) source.to(peer).send(pattern(100, i));
+  // On a slow machine, the service thread can free buffers as fast as one round takes them.
+  for (int round = 0; round < 100 && source.counter("vbuf_stalls") == 0; ++round) {
+    for (unsigned i = 0; i < 20; ++i) {
+      for (Node& peer : peers) source.to(peer).send(pattern(100, i));
+    }
+    for (Node& peer : peers) ASSERT_TRUE(exchange(source, peer));
   }
-  for (Node& peer : peers) EXPECT_TRUE(exchange(source, peer));
   EXPECT_GT(source.counter("vbuf_stalls"), 0U);
   EXPECT_LE(source.counter("pinned_bytes_peak"), 512U << 10);
 }
@@ -188,7 +191,7 @@ TEST(Transfer, AFinishedGetTellsItsSenderThroughAHeldStreamAndWithNoPoll) {
   ASSERT_TRUE(exchange(a, b));
   ibnem_hold(b.to(a).stream, 1);
   for (unsigned i = 0; i < 5; ++i) a.to(b).send(pattern(100, i));
-  Source source(b, pattern(300000, 1));
+  Source source(b.to(a), pattern(300000, 1));
   for (source.remote.token = 0; source.remote.token < 3; ++source.remote.token) {
     a.to(b).get(source.remote);
   }
@@ -202,7 +205,7 @@ TEST(Transfer, ManyGetsWaitTheirTurn) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  const Source source(b, pattern(20000, 1));
+  const Source source(b.to(a), pattern(20000, 1));
   std::vector<const Op*> gets(100);
   for (const Op*& get : gets) get = &a.to(b).get(source.remote);
   for (const Op* get : gets) {
@@ -215,7 +218,7 @@ TEST(Transfer, AGetWithABadRkeyAsksForACopyAndTheStreamLivesOn) {
   Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  Source source(b, pattern(20000, 1));
+  Source source(b.to(a), pattern(20000, 1));
   for (std::uint32_t& key : source.remote.rkey) key ^= 0x5a5a5a;
   const Op& get = a.to(b).get(source.remote);
   ASSERT_TRUE(run_until({&a, &b}, [&] { return get.result != IBNEM_PENDING; }));

@@ -179,7 +179,8 @@ TEST(Idleness, SpinsThenYieldsThenSleeps) {
     EXPECT_FALSE(idleness.sleepy());
     EXPECT_EQ(idleness.rest(began, false), Duration{});
     EXPECT_EQ(idleness.rest(began + 19ms, false), Duration{});
-    EXPECT_EQ(idleness.rest(began + 20ms, false), Idleness::kLongestSleep);
+    EXPECT_EQ(idleness.rest(began + 20ms, false), Idleness::kFirstSleep);
+    EXPECT_EQ(idleness.rest(began + 5s, false), Idleness::kLongestSleep);
     EXPECT_LT(idleness.rest(began + 50ms, true), 250us);
     EXPECT_EQ(idleness.rest(began + 5s, true), Idleness::kLongestDeafSleep);
     idleness.reset();

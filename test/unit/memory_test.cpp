@@ -53,6 +53,16 @@ TEST(VbufPoolDeathTest, DebugBuildsCatchAWriteToAFreeBuffer) {
   EXPECT_DEATH(pool.acquire(), "a free vbuf was written to");
 }
 
+TEST(PinBudget, KeepsAnEighthForTheQueuesAndForgetsARefusal) {
+  verbs::PinBudget budget(800);
+  verbs::PinBudget::Charge first = budget.charge(600);
+  EXPECT_TRUE(first);
+  EXPECT_FALSE(budget.charge(101));
+  EXPECT_TRUE(budget.charge(100));
+  first.reset();
+  EXPECT_TRUE(budget.charge(700));
+}
+
 class Cache : public testing::Test {
  protected:
   static constexpr std::size_t kSize = 1 << 20;

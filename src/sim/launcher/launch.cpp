@@ -1,5 +1,6 @@
 // Makes the arena and runs the command on it.
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -85,6 +86,8 @@ void show_memlock_limit() {
   }
   const rlimit limit{bytes, bytes};
   setrlimit(RLIMIT_MEMLOCK, &limit);
+  // Or root would find that the limit does not bind it, while the adapter says that it does.
+  prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK);
 }
 
 pid_t start(const std::vector<std::string>& command, const sigset_t& signal_mask) {

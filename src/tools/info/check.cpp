@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "hca/memory_plan.h"
-#include "hca/ud_qp.h"
 #include "support/text.h"
 
 namespace ibnem::info {
@@ -15,13 +14,11 @@ constexpr std::uint64_t kAmpleLockedMemory = 1 << 30;
 Finding check_locked_memory(const Node& node) {
   const char* const subject = "locked memory";
   const verbs::Selection& selection = node.selection;
-  auto plan = hca::MemoryPlan::make(node.configuration.settings(), node.locked_limit,
-                                    selection.devices.size(),
-                                    selection.ports.size() * hca::UdQp::pinned_bytes());
+  auto plan = hca::MemoryPlan::make(node.configuration.settings(), node.locked_limit, selection);
   if (!plan) return {Finding::kFailed, subject, concat("a rank ", plan.error().message)};
   const std::uint64_t bytes = std::min(plan->cap, kAmpleLockedMemory);
   // The adapter has the last word: its own limits and a cgroup's are not in the rlimit.
-  if (const auto pages = memory::PinnedPages::create(bytes, selection.devices); !pages) {
+  if (const auto pages = memory::PinnedPages::create(bytes, {selection.devices.front()}); !pages) {
     return {Finding::kFailed, subject, concat("a rank ", pages.error().message)};
   }
   const std::string facts = concat("the limit is ", describe_locked_limit(node.locked_limit),
@@ -33,7 +30,7 @@ Finding check_locked_memory(const Node& node) {
                  "\"ulimit -l unlimited\", or LimitMEMLOCK=infinity for the batch daemon.")};
 }
 
-Finding check_port(const Node& node, const verbs::Port& port) {
+Finding check_port(const Node& node, const verbs::Port& port, bool& cache_hit) {
   const Settings& settings = node.configuration.settings();
   const std::string subject = concat("port ", port.name);
   if (!port.address.active) {
@@ -42,13 +39,25 @@ Finding check_port(const Node& node, const verbs::Port& port) {
         verbs::DeviceFilter(settings.devices).lists_choice() ? Finding::kFailed : Finding::kWarning,
         subject, concat(port.trouble, ". Mend that, or leave the port out with DEVICES.")};
   }
-  if (auto status = try_loopback(node.selection.devices[port.address.adapter], port, settings);
-      !status) {
+  auto report = try_loopback(settings, port);
+  if (!report) {
     return {Finding::kFailed, subject,
-            concat("a loopback transfer failed: ", status.error().message,
+            concat("a loopback transfer failed: ", report.error().message,
                    ". Check the port's GID and partition key, and the kernel's log.")};
   }
+  cache_hit = cache_hit || report->cache_hit;
   return {Finding::kOk, subject, "a send and an RDMA read arrived intact in loopback"};
+}
+
+Finding check_cache(const Node& node, bool has_hit) {
+  const char* const subject = "registration cache";
+  if (has_hit || node.configuration.settings().regcache_size == 0)
+    return {Finding::kOk, subject, node.cache};
+  const bool forbidden = node.cache.find("not available") != std::string::npos;
+  return {Finding::kWarning, subject,
+          concat(node.cache == "on" ? "it kept no buffer of the loopback transfer" : node.cache,
+                 ". Large messages will be slower",
+                 forbidden ? "; allow the userfaultfd system call." : ".")};
 }
 
 }  // namespace
@@ -61,19 +70,22 @@ std::vector<Finding> check(const Node& node) {
   };
   for (const auto& error : node.configuration.errors()) note(Finding::kFailed, "settings", error);
   for (const auto& text : node.configuration.warnings()) note(Finding::kWarning, "settings", text);
+  for (const auto& text : node.remarks) note(Finding::kWarning, "settings", text);
   if (findings.empty()) findings.push_back({Finding::kOk, "settings", "all are valid"});
   if (node.failure) {
     note(Finding::kFailed, "ports", node.failure->message);
     return findings;
   }
   findings.push_back(check_locked_memory(node));
-  for (const verbs::Port& port : node.selection.ports) findings.push_back(check_port(node, port));
-  const bool as_asked = node.cache == "on" || node.configuration.settings().regcache_size == 0;
-  findings.push_back({as_asked ? Finding::kOk : Finding::kWarning, "registration cache",
-                      as_asked ? node.cache
-                               : concat(node.cache,
-                                        ". Large messages will be slower; allow the "
-                                        "userfaultfd system call.")});
+  if (auto status = try_start(node.configuration.settings(), node.selection); !status) {
+    findings.push_back({Finding::kFailed, "endpoint", concat("a rank ", status.error().message)});
+    return findings;
+  }
+  bool cache_hit = false;
+  for (const verbs::Port& port : node.selection.ports)
+    findings.push_back(check_port(node, port, cache_hit));
+  findings.push_back({Finding::kOk, "path migration", node.migration});
+  findings.push_back(check_cache(node, cache_hit));
   return findings;
 }
 

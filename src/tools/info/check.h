@@ -17,8 +17,13 @@ bool healthy(const std::vector<Finding>& findings);
 void print_text(const std::vector<Finding>& findings);
 void print_json(const std::vector<Finding>& findings);
 
-// Connects two queue pairs through `port`, sends a message, reads a buffer, and compares the bytes.
-Status try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
-                    const Settings& settings);
+// Opens an endpoint as a rank does, and closes it.
+Status try_start(const Settings& settings, const verbs::Selection& selection);
+
+struct LoopbackReport {
+  bool cache_hit;
+};
+// Opens an endpoint on this port alone, which connects to itself, sends, and reads by RDMA.
+Result<LoopbackReport> try_loopback(const Settings& settings, const verbs::Port& port);
 
 }  // namespace ibnem::info

@@ -1,119 +1,141 @@
-#include <algorithm>
+// A real endpoint sends to itself, as the netmod would drive it.
 #include <thread>
 
-#include "support/clock.h"
 #include "support/text.h"
 #include "tools/info/check.h"
-#include "verbs/completion_queue.h"
-#include "verbs/queue_pair.h"
+#include "transport/endpoint.h"
 
 namespace ibnem::info {
 namespace {
 
-// More than the largest MTU, so that a transfer takes several packets.
-constexpr std::uint32_t kBytes = 8192;
+// More than the largest MTU and than one vbuf, so that a transfer takes several packets.
+constexpr std::size_t kBytes = 40000;
 constexpr Duration kPatience = 5s;
+
+struct Transfer : ibnem_op {
+  ibnem_status result = IBNEM_PENDING;
+};
 
 class Loopback {
  public:
-  Status open(const std::shared_ptr<verbs::Device>& device);
-  Status connect(const verbs::Port& port, const Settings& settings);
-  Status transfer(ibv_wr_opcode operation, std::uint32_t bytes);
+  Loopback() {
+    for (std::size_t at = 0; at < kBytes; ++at) source_[at] = static_cast<char>(1 + at % 251);
+  }
+  Loopback(const Loopback&) = delete;
+  ~Loopback();
+
+  Status start(const Settings& settings, verbs::Selection selection);
+  Status send();
+  Status get();
+  [[nodiscard]] transport::Endpoint& endpoint() const { return *endpoint_; }
 
  private:
-  Status await(int completions);
+  Status await(const std::function<bool()>& done);
 
-  std::vector<std::uint8_t> buffer_ = std::vector<std::uint8_t>(2 * kBytes);  // source, then target
-  verbs::MemoryRegion region_;
-  std::unique_ptr<verbs::CompletionQueue> queue_;
-  std::array<std::unique_ptr<verbs::QueuePair>, 2> pairs_;
+  std::string source_ = std::string(kBytes, 0);
+  std::string received_;
+  std::string fetched_;
+  Transfer send_{};
+  Transfer get_{};
+  transport::Endpoint* endpoint_ = nullptr;
+  ibnem_stream* stream_ = nullptr;
+  std::vector<ibnem_stream*> open_streams_;  // empty once either end has ended
+  std::string cause_;
+  std::unique_ptr<ibnem_registration, decltype(&ibnem_deregister)> registration_{nullptr,
+                                                                                 ibnem_deregister};
 };
 
-Status Loopback::open(const std::shared_ptr<verbs::Device>& device) {
-  region_.reset(ibv_reg_mr(device->domain(), buffer_.data(), buffer_.size(),
-                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ));
-  if (!region_) return verbs::last_error("ibv_reg_mr");
-  auto queue = verbs::CompletionQueue::create(device, 4);
-  if (!queue) return queue.error();
-  queue_ = std::move(*queue);
-  for (auto& pair : pairs_) {
-    auto created = verbs::QueuePair::create(device, {.send_cq = queue_->get(),
-                                                     .recv_cq = queue_->get(),
-                                                     .cap = {1, 1, 1, 1, 0},
-                                                     .qp_type = IBV_QPT_RC,
-                                                     .sq_sig_all = 1});
-    if (!created) return created.error();
-    pair = std::move(*created);
+Loopback::~Loopback() {
+  // A close would wait for a transfer that has failed.
+  for (ibnem_stream* stream : open_streams_) ibnem_close(stream, IBNEM_ABANDON);
+  ibnem_destroy(endpoint_);
+}
+
+Status Loopback::start(const Settings& settings, verbs::Selection selection) {
+  const ibnem_upcalls upcalls{
+      [](void* self, ibnem_stream* stream, const ibnem_caller*, void** context) {
+        static_cast<Loopback*>(self)->open_streams_.push_back(stream);
+        *context = self;
+        return IBNEM_BOUND;
+      },
+      [](void* self, char* data, std::size_t bytes) {
+        static_cast<Loopback*>(self)->received_.append(data, bytes);
+      },
+      [](ibnem_op* op, ibnem_status status) { static_cast<Transfer*>(op)->result = status; },
+      nullptr,
+      [](void*, std::uint32_t) {},
+      [](void* self, const char* cause) {
+        static_cast<Loopback*>(self)->open_streams_.clear();
+        static_cast<Loopback*>(self)->cause_ = cause != nullptr ? cause : "the stream was closed";
+      }};
+  auto created = transport::Endpoint::create(
+      {.group = "ibnem-info", .ranks_on_node = 1, .upcalls = upcalls, .user = this}, settings,
+      std::move(selection));
+  if (!created) return created.error();
+  endpoint_ = created->release();
+  return {};
+}
+
+// A job would ride out a fault, but a healthy node has none.
+Status Loopback::await(const std::function<bool()>& done) {
+  for (const TimePoint deadline = Clock::now() + kPatience; !done();) {
+    ibnem_poll(endpoint_, IBNEM_TESTING);
+    if (!cause_.empty()) return Error{cause_};
+    if (endpoint_->counters().reconnects != 0) return Error{"its queue pair broke"};
+    if (Clock::now() > deadline) return Error{concat("nothing arrived in ", kPatience / 1s, " s")};
+    std::this_thread::sleep_for(100us);
   }
   return {};
 }
 
-Status Loopback::connect(const verbs::Port& port, const Settings& settings) {
-  verbs::RcParameters parameters{};
-  parameters.vector = verbs::address_vector(port, 0, port.address, 0);
-  parameters.mtu = port.address.mtu;
-  parameters.read_depth = 1;
-  parameters.ack_timeout = settings.ack_timeout;
-  parameters.retry_count = settings.retry_count;
-  for (std::size_t end = 0; end < pairs_.size(); ++end) {
-    parameters.remote_qpn = pairs_[1 - end]->number();
-    if (auto status = pairs_[end]->connect(port, parameters); !status) return status;
-  }
-  return {};
+Status Loopback::send() {
+  std::array<char, IBNEM_MESSAGE_SIZE> message{};
+  stream_ = ibnem_connect(endpoint_, ibnem_card(endpoint_), 0, this, message.data());
+  if (stream_ == nullptr) return Error{message.data()};
+  open_streams_.push_back(stream_);
+  send_.header = source_.data();
+  send_.header_bytes = kBytes;
+  send_.result = ibnem_send(stream_, &send_);
+  if (auto status = await([this] { return received_.size() >= kBytes; }); !status) return status;
+  return received_ == source_ ? Status{} : Error{"the data of a send arrived changed"};
 }
 
-Status Loopback::await(int completions) {
-  for (const TimePoint deadline = Clock::now() + kPatience; completions > 0;) {
-    ibv_wc completion{};
-    const int found = ibv_poll_cq(queue_->get(), 1, &completion);
-    if (found < 0) return Error{"ibv_poll_cq failed"};
-    if (found == 1 && completion.status != IBV_WC_SUCCESS) {
-      return Error{ibv_wc_status_str(completion.status)};
-    }
-    if (found == 0 && Clock::now() > deadline) {
-      return Error{concat("nothing arrived in ", kPatience / 1s, " s")};
-    }
-    if (found == 0) std::this_thread::sleep_for(100us);
-    completions -= found;
-  }
-  return {};
+Status Loopback::get() {
+  ibnem_remote_buffer remote{};
+  registration_.reset(ibnem_register(endpoint_, stream_, source_.data(), kBytes, &remote));
+  fetched_.assign(kBytes, 0);
+  get_.result = ibnem_get(endpoint_, stream_, &get_, &remote, fetched_.data(), kBytes);
+  if (auto status = await([this] { return get_.result != IBNEM_PENDING; }); !status) return status;
+  if (get_.result != IBNEM_OK) return Error{"a buffer could not be registered, or read by RDMA"};
+  return fetched_ == source_ ? Status{} : Error{"the data of an RDMA read arrived changed"};
 }
 
-Status Loopback::transfer(ibv_wr_opcode operation, std::uint32_t bytes) {
-  std::uint8_t* const source = buffer_.data();
-  std::uint8_t* const target = source + kBytes;
-  for (std::uint32_t at = 0; at < bytes; ++at) source[at] = 1 + (at + operation) % 251;
-  std::fill_n(target, bytes, 0);
-  ibv_sge from{reinterpret_cast<std::uintptr_t>(source), bytes, region_->lkey};
-  ibv_sge to{reinterpret_cast<std::uintptr_t>(target), bytes, region_->lkey};
-
-  const bool sends = operation == IBV_WR_SEND;
-  if (sends) {
-    ibv_recv_wr receive{.sg_list = &to, .num_sge = 1};
-    ibv_recv_wr* refused = nullptr;
-    const int code = ibv_post_recv(pairs_[1]->get(), &receive, &refused);
-    if (auto status = verbs::check(code, "ibv_post_recv"); !status) return status;
-  }
-  ibv_send_wr request{.sg_list = sends ? &from : &to, .num_sge = 1, .opcode = operation};
-  request.wr.rdma = {from.addr, region_->rkey};
-  ibv_send_wr* refused = nullptr;
-  const int code = ibv_post_send(pairs_[0]->get(), &request, &refused);
-  if (auto status = verbs::check(code, "ibv_post_send"); !status) return status;
-  if (auto status = await(sends ? 2 : 1); !status) return status;
-  if (!std::equal(source, source + bytes, target)) return Error{"the data arrived changed"};
-  return {};
+Settings quiet(Settings settings) {
+  settings.verbose = false;
+  settings.stats_dir.clear();
+  settings.apm_test_interval = 0;
+  return settings;
 }
 
 }  // namespace
 
-Status try_loopback(const std::shared_ptr<verbs::Device>& device, const verbs::Port& port,
-                    const Settings& settings) {
+Status try_start(const Settings& settings, const verbs::Selection& selection) {
+  return Loopback().start(quiet(settings), selection);
+}
+
+Result<LoopbackReport> try_loopback(const Settings& settings, const verbs::Port& port) {
+  Settings alone = quiet(settings);
+  alone.devices = port.name;
+  auto selection = verbs::select_ports(alone, 0);
+  if (!selection) return selection.error();
   Loopback loopback;
-  if (auto status = loopback.open(device); !status) return status;
-  if (auto status = loopback.connect(port, settings); !status) return status;
-  const std::uint32_t bytes = std::min(kBytes, port.max_message);
-  if (auto status = loopback.transfer(IBV_WR_SEND, bytes); !status) return status;
-  return loopback.transfer(IBV_WR_RDMA_READ, bytes);
+  if (auto status = loopback.start(alone, std::move(*selection)); !status) return status.error();
+  if (auto status = loopback.send(); !status) return status.error();
+  // The second finds both buffers in the cache, if that works.
+  for (int round = 0; round < 2; ++round) {
+    if (auto status = loopback.get(); !status) return status.error();
+  }
+  return LoopbackReport{loopback.endpoint().counters().regcache_hits != 0};
 }
 
 }  // namespace ibnem::info

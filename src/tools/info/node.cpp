@@ -7,6 +7,7 @@
 #include "support/system.h"
 #include "support/text.h"
 #include "transport/summary.h"
+#include "verbs/environment.h"
 
 namespace ibnem::info {
 namespace {
@@ -98,6 +99,7 @@ std::string describe_cache(const Settings& settings) {
 
 Node Node::survey() {
   Node node{Configuration::load(), raise_locked_memory_limit()};
+  node.remarks = verbs::prepare_environment();
   verbs::reject_absent_aliases(node.configuration);
   const Settings& settings = node.configuration.settings();
   if (auto names = verbs::list_devices()) {

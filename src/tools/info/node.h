@@ -40,6 +40,7 @@ struct Node {
   std::optional<Error> failure;
   std::string migration;
   std::string cache;
+  std::vector<std::string> remarks;  // on the environment
 
   // Everything that would stop a job, in sentences that lack their subject.
   [[nodiscard]] std::vector<std::string> errors() const;
