@@ -6,6 +6,8 @@ relaxed_ordering() {
     report '.adapters | all(.regions >= 200 and .relaxed_regions >= 0.9 * .regions)'
     carried --preset connectx --hcas 1 2 load all-to-all
     report '.adapters | all(.relaxed_regions > 0)'
+    carried RELAXED_ORDERING=off --preset connectx --hcas 1 2 steps
+    report '.adapters | all(.regions > 0 and .relaxed_regions == 0)'
 }
 
 # pairs_for SPEED CONDITION: one pair reads under 40 GB/s.
