@@ -13,8 +13,13 @@ libibnem_core_la_SOURCES = \
 	src/connection/connection_manager.h \
 	src/connection/directory.cpp \
 	src/connection/directory.h \
+	src/connection/failback.cpp \
+	src/connection/failback.h \
+	src/connection/lane.h \
 	src/connection/liveness.cpp \
-	src/connection/migration.cpp \
+	src/connection/liveness.h \
+	src/connection/path_migration.cpp \
+	src/connection/path_migration.h \
 	src/connection/paths.cpp \
 	src/connection/paths.h \
 	src/connection/peer.cpp \
@@ -22,6 +27,7 @@ libibnem_core_la_SOURCES = \
 	src/connection/peer_context.cpp \
 	src/connection/peer_context.h \
 	src/connection/rails.cpp \
+	src/connection/rails.h \
 	src/connection/remote.h \
 	src/connection/state.h \
 	src/connection/ud_channel.cpp \

@@ -1,4 +1,5 @@
 include test/unit/Makefile.mk
+include test/unit/connection/Makefile.mk
 include test/fabric/Makefile.mk
 include test/sim/Makefile.mk
 

@@ -131,7 +131,7 @@ lane_tidy() {
 lane_model() { run_suite test/model/run "${FULL[@]}"; }
 
 lane_unit() {
-    build_asan test/unit/unit_tests
+    build_asan "test/unit/unit_tests test/unit/connection/connection_tests"
     run_suite test/unit/run "$TREES/asan"
 }
 

@@ -37,6 +37,10 @@ bool PathMap::promising(Path path) const {
   return usable(path) && remote[path.remote].active;
 }
 
+std::uint16_t PathMap::gigabits(Path path) const {
+  return std::min(local[path.local].gigabits, remote[path.remote].gigabits);
+}
+
 unsigned PathMap::rail_count() const {
   return std::max(local.size(), remote.size());
 }

@@ -16,6 +16,8 @@ struct PathMap {
   // Whether we can send on it, and whether, as far as we know, the peer can also receive.
   [[nodiscard]] bool usable(wire::Path path) const;
   [[nodiscard]] bool promising(wire::Path path) const;
+  // The speed of its slower port.
+  [[nodiscard]] std::uint16_t gigabits(wire::Path path) const;
 
   // Rails pair the ports off in order, so that both ends number them alike.
   [[nodiscard]] unsigned rail_count() const;

@@ -9,14 +9,16 @@ using wire::Type;
 
 // How long a goodbye waits for its answer. The peer may have exited already.
 constexpr Duration kLinger = 2s;
+// A new connection keeps its QPs for long enough to carry what it was made for.
+constexpr Duration kLeastTenure = 5ms;
+constexpr unsigned kPingsAtOnce = 4;
 
 }  // namespace
 
 Peer::Peer(PeerContext context, TimePoint now)
     : context_(std::move(context)),
       main_(context_, 0),
-      last_heard_(now),
-      last_probe_(now),
+      liveness_(now),
       announced_revision_(context_.cm.identity().revision) {}
 
 bool Peer::can_renumber() const {
@@ -54,17 +56,18 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
       if (main_.state() == State::kDisconnecting) end({});
       break;
     default:
-      if (datagram.lane != 0 && main_.state() == State::kDisconnecting) break;
-      if (datagram.type == Type::kRequest && datagram.lane == 0 && datagram.recovers) {
-        const std::uint32_t epoch = main_.epoch();
+      if (datagram.lane == 0) {
+        const std::uint32_t epoch = main_.lane().epochs.current();
         main_.receive(datagram, now);
-        if (main_.epoch() != epoch && context_.was_up) context_.recovering = true;
-      } else {
-        lane(datagram.lane).receive(datagram, now);
+        const bool accepted =
+            datagram.type == Type::kRequest && main_.lane().epochs.current() != epoch;
+        if (accepted && datagram.recovers && context_.was_up) context_.recovering = true;
+      } else if (main_.state() != State::kDisconnecting) {
+        rails_.receive(main_, datagram, now);
       }
       if (main_.state() == State::kDown) {
-        last_heard_ = now;
-        if (!has_work_) troubled_since_ = kNever;
+        liveness_.on_heard(now);
+        if (!has_work_) liveness_.end_outage();
       }
   }
 }
@@ -72,7 +75,7 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
 void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   using enum wire::Refusal;
   if (refusal == kBusy) {
-    if (troubled_since_ != kNever) troubled_since_ = now;  // it is alive
+    if (liveness_.in_outage()) liveness_.restart_outage(now);  // it is alive
   } else if (refusal == kFinalizing) {
     end(concat(context_.describe(), " has already finalized"));
   } else if (refusal == kGone) {
@@ -82,16 +85,10 @@ void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   }
 }
 
-void Peer::note_trouble(TimePoint now) {
-  troubled_since_ = std::min(troubled_since_, now);
-}
-
 void Peer::on_main_fault(const Fault& fault, TimePoint now) {
   if (main_.state() == State::kUp) {
-    // A path that passes handshakes and loses data must not restart the clock each time round.
-    const Duration longest_retry = 4096ns * (1LL << context_.cm.settings.ack_timeout) * 32;
-    if (progressed_ || !fault.path_dead || now - last_heard_ > longest_retry + probe_interval()) {
-      troubled_since_ = now;
+    if (liveness_.is_new_outage(fault.path_dead, context_.cm.settings, now)) {
+      liveness_.restart_outage(now);
       main_.backoff().reset();
     }
     if (!closing_) {
@@ -102,7 +99,7 @@ void Peer::on_main_fault(const Fault& fault, TimePoint now) {
     }
     context_.recovering = true;
   }
-  note_trouble(now);
+  liveness_.begin_outage(now);
   cause_ = fault.cause;
   avoid_path_ = fault.path_dead;
   main_.drop(State::kError);
@@ -122,9 +119,8 @@ void Peer::on_main_up(TimePoint now) {
   }
   context_.was_up = true;
   context_.recovering = false;
-  progressed_ = false;
   avoid_path_ = false;
-  last_heard_ = now;
+  liveness_.on_connected(now);
 }
 
 TimePoint Peer::step(TimePoint now) {
@@ -138,16 +134,15 @@ TimePoint Peer::step(TimePoint now) {
   }
   if (events.confirmed && main_.state() == State::kAccepting) main_.establish(now);
   if (main_.take_arrival()) on_main_up(now);
-  if (events.progressed) last_heard_ = now;
-  progressed_ = progressed_ || events.progressed;
-  if (progressed_ && main_.state() == State::kUp) {
-    troubled_since_ = kNever;
+  if (events.progressed) liveness_.on_progress(now);
+  if (liveness_.progressed() && main_.state() == State::kUp) {
+    liveness_.end_outage();
     main_.backoff().reset();
   }
   if (main_.state() == State::kDisconnecting || (closing_ && !has_work_)) return say_goodbye(now);
 
   TimePoint next = progress_main(events, now);
-  next = std::min(next, progress_rails(events, now));
+  next = std::min(next, rails_.step(main_, events, now));
   return std::min(next, on_liveness_timer(events, now));
 }
 
@@ -162,14 +157,14 @@ TimePoint Peer::progress_main(const Events& events, TimePoint now) {
 
   const bool wanted = has_work_ || (context_.was_up && main_.state() == State::kError);
   if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
-  if (main_.has_qp() || main_.state() == State::kConnecting) {
-    if (main_.state() != State::kUp) note_trouble(now);
+  if (main_.lane().qp != nullptr || main_.state() == State::kConnecting) {
+    if (main_.state() != State::kUp) liveness_.begin_outage(now);
     const TimePoint next = main_.step(now);
     return main_.state() == State::kError ? now : next;
   }
   if (!wanted) return kNever;
 
-  note_trouble(now);
+  liveness_.begin_outage(now);
   if (now < main_.backoff().due() && main_.state() == State::kError) return main_.backoff().due();
   const PathMap paths = context_.paths();
   std::optional<wire::Path> path = main_.path();
@@ -193,12 +188,12 @@ TimePoint Peer::say_goodbye(TimePoint now) {
       end({});
       return kNever;
     }
-    for (Connection& rail : rails_) rail.drop(State::kDown);
+    rails_.drop_all();
     main_.drop(State::kDisconnecting);
     main_.backoff().reset();
-    troubled_since_ = now;
+    liveness_.restart_outage(now);  // its clock now times the goodbye
   }
-  const TimePoint goodbye_ends = troubled_since_ + kLinger;
+  const TimePoint goodbye_ends = liveness_.outage_reaches(kLinger);
   if (now >= goodbye_ends) {
     end({});
     return kNever;
@@ -215,8 +210,83 @@ TimePoint Peer::say_goodbye(TimePoint now) {
   return std::min(backoff.due(), goodbye_ends);
 }
 
+void Peer::ping_everywhere() {
+  const std::vector<wire::Path> paths = context_.paths().candidates();
+  for (std::size_t i = 0; i < std::min<std::size_t>(kPingsAtOnce, paths.size()); ++i) {
+    context_.send(context_.datagram(Type::kPing, paths[pings_++ % paths.size()]));
+  }
+}
+
+TimePoint Peer::on_liveness_timer(const Events& events, TimePoint now) {
+  const Settings& settings = context_.cm.settings;
+  // Nobody waits for this peer, so it may exit without being missed.
+  if (!context_.was_up && !has_work_ && !events.watched && main_.state() == State::kDown) {
+    liveness_.end_outage();
+    liveness_.on_heard(now);
+  }
+  // Every datagram lists our ports, so a ping tells the peer that they changed.
+  const std::uint32_t revision = context_.cm.identity().revision;
+  if (std::exchange(announced_revision_, revision) != revision && context_.was_up) {
+    pings_ = 0;
+    ping_everywhere();
+  }
+  if (now >= liveness_.probe_due(settings)) {
+    liveness_.on_probe(now);
+    if (main_.state() == State::kUp) {
+      main_.lane().probe();
+    } else if (main_.state() == State::kDown) {
+      liveness_.begin_outage(now);
+      ping_everywhere();
+    }
+  }
+  const TimePoint deadline =
+      main_.state() == State::kUp
+          ? kNever
+          : liveness_.outage_reaches(std::chrono::seconds(settings.recovery_timeout));
+  if (now < deadline) return std::min(liveness_.probe_due(settings), deadline);
+
+  const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
+  give_up(concat("no path to it has worked for ", settings.recovery_timeout, " s (",
+                 cause.empty() ? "it does not answer" : cause.c_str(),
+                 "). Check that it runs and that the fabric joins both nodes; to wait longer, "
+                 "raise ",
+                 kSettingPrefix, "RECOVERY_TIMEOUT"));
+  return kNever;
+}
+
+void Peer::give_up(const std::string& cause) {
+  std::string tried;
+  for (unsigned rail = 0; rail < context_.paths().rail_count(); ++rail) {
+    tried += concat(rail == 0 ? "" : ", ", context_.describe(context_.paths().rail(rail)));
+  }
+  const std::string message = concat("gave up on ", context_.describe(), " (", tried, "): ", cause);
+  // A stale request can leave a stream that nobody here ever wanted, and that is no loss.
+  const bool mattered = context_.was_up || has_work_ || main_.lane().epochs.current() == 0;
+  if (mattered && !closing_) {
+    ++context_.cm.counters.peers_lost;
+    context_.cm.log.say(concat(message, "."));
+  }
+  end(concat(context_.cm.log.who(), " ", message));
+}
+
+std::optional<TimePoint> Peer::last_heard_on(unsigned adapter) const {
+  if (main_.state() != State::kUp || main_.lane().port().address.adapter != adapter) return {};
+  return liveness_.last_heard();
+}
+
+bool Peer::idle(TimePoint now) const {
+  return main_.state() == State::kUp && !has_work_ && now - liveness_.last_heard() >= kLeastTenure;
+}
+
+void Peer::give_up_qps() {
+  rails_.release_all(main_);
+  main_.release(main_.path());
+  liveness_.end_outage();
+  ++context_.cm.counters.connections_recycled;
+}
+
 void Peer::end(std::string cause) {
-  for (Connection& rail : rails_) rail.drop(State::kDown);
+  rails_.drop_all();
   main_.drop(State::kDown);
   cause_ = std::move(cause);
   ended_ = true;

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <forward_list>
 #include <optional>
 #include <string>
 
-#include "connection/connection.h"
+#include "connection/liveness.h"
+#include "connection/rails.h"
 
 namespace ibnem::connection {
 
@@ -21,9 +21,9 @@ class Peer {
   // Returns when it next needs to run.
   TimePoint step(TimePoint now);
 
-  // When it last did anything, if it could give up a QP on this adapter.
+  // When the peer was last heard from, if the main QP is up on this adapter.
   [[nodiscard]] std::optional<TimePoint> last_heard_on(unsigned adapter) const;
-  // As of the last step.
+  // Whether it could give its QPs up, as of the last step.
   [[nodiscard]] bool idle(TimePoint now) const;
   void give_up_qps();
 
@@ -36,33 +36,25 @@ class Peer {
   [[nodiscard]] const Note& cause() const { return cause_; }
 
  private:
-  Connection* find_lane(std::uint8_t lane);
-  Connection& lane(std::uint8_t lane);
   void on_refusal(wire::Refusal refusal, TimePoint now);
   void on_main_fault(const Fault& fault, TimePoint now);
   void on_main_up(TimePoint now);
-  void note_trouble(TimePoint now);
 
   TimePoint progress_main(const Events& events, TimePoint now);
-  TimePoint progress_rails(const Events& events, TimePoint now);
   TimePoint on_liveness_timer(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
-  [[nodiscard]] Duration probe_interval() const;
   void ping_everywhere();
   void give_up(const std::string& cause);
   void end(std::string cause);
 
   PeerContext context_;
   Connection main_;
-  std::forward_list<Connection> rails_;
-  Note cause_;  // of the trouble now, or of the end
-  TimePoint last_heard_;
-  TimePoint last_probe_;
-  TimePoint troubled_since_ = kNever;  // or, while disconnecting, when the goodbye began
-  std::uint32_t announced_revision_;
+  Rails rails_;
+  Note cause_;  // of the present outage, or of the end
+  [[no_unique_address]] Liveness liveness_;
+  std::uint32_t announced_revision_;  // of our ports, as the peer was last told
   std::uint8_t pings_ = 0;
-  bool progressed_ = true;  // since the main QP came up
-  bool avoid_path_ = false;
+  bool avoid_path_ = false;  // the last main QP found its path dead
   bool has_work_ = false;
   bool closing_ = false;
   bool migration_test_due_ = false;

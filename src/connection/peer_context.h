@@ -39,6 +39,14 @@ struct PeerContext {
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
   [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports()}; }
+  // Changes whenever a port of either end does.
+  [[nodiscard]] std::uint32_t revisions() const {
+    return cm.identity().revision + remote.revision();
+  }
+  [[nodiscard]] ibv_ah_attr address_vector(wire::Path path) const {
+    return verbs::address_vector(cm.ports()[path.local], path.local_bits,
+                                 remote.ports()[path.remote], path.remote_bits);
+  }
   [[nodiscard]] wire::Datagram datagram(wire::Type type, wire::Path path) const;
   void send(const wire::Datagram& datagram) const {
     cm.send(datagram, name.peer_cookie, remote.ports());

@@ -1,7 +1,6 @@
 check_PROGRAMS += test/unit/unit_tests
 test_unit_unit_tests_SOURCES = \
 	test/unit/configuration_test.cpp \
-	test/unit/connection_test.cpp \
 	test/unit/fakes.cpp \
 	test/unit/fakes.h \
 	test/unit/flow_test.cpp \

@@ -1,6 +1,6 @@
 #include "connection/paths.h"
+#include "../property.h"
 #include "connection/state.h"
-#include "property.h"
 
 namespace ibnem::connection {
 namespace {
@@ -78,11 +78,11 @@ TEST(Paths, AfterAFailureShareAsLittleAsPossible) {
 
 TEST(Paths, AlternateIsTheOtherPortElseAnotherLidAndNeverAnotherAdapter) {
   auto dual = ports({0, 0}, 1);
-  EXPECT_TRUE((PathMap{dual, dual}.alternates({}, IBV_MTU_1024).front() == Path{1, 1}));
-  dual[1].mtu = IBV_MTU_512;
-  EXPECT_TRUE((PathMap{dual, dual}.alternates({}, IBV_MTU_1024).front() == Path{0, 0, 1, 1}));
+  EXPECT_TRUE((PathMap{dual, dual}.alternates({}, wire::kMtu1024).front() == Path{1, 1}));
+  dual[1].mtu = wire::kMtu256;
+  EXPECT_TRUE((PathMap{dual, dual}.alternates({}, wire::kMtu1024).front() == Path{0, 0, 1, 1}));
   const auto separate = ports({0, 1}, 0);
-  EXPECT_TRUE((PathMap{separate, separate}.alternates({}, IBV_MTU_1024).empty()));
+  EXPECT_TRUE((PathMap{separate, separate}.alternates({}, wire::kMtu1024).empty()));
 }
 
 }  // namespace

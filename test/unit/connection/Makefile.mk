@@ -1,0 +1,12 @@
+check_PROGRAMS += test/unit/connection/connection_tests
+test_unit_connection_connection_tests_SOURCES = \
+	test/unit/connection/directory_test.cpp \
+	test/unit/connection/handshake_test.cpp \
+	test/unit/connection/migration_test.cpp \
+	test/unit/connection/network.cpp \
+	test/unit/connection/network.h \
+	test/unit/connection/paths_test.cpp \
+	test/unit/connection/peer_test.cpp \
+	test/unit/fakes.cpp
+test_unit_connection_connection_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
+test_unit_connection_connection_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)

@@ -1,0 +1,127 @@
+// Connection managers on fake queue pairs, joined by a fake fabric with a clock of its own.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "../fakes.h"
+#include "connection/directory.h"
+
+namespace ibnem::connection {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using wire::Datagram;
+using wire::Path;
+using wire::Refusal;
+using wire::Type;
+
+// A port, and what it is cabled to.
+struct Plug {
+  std::uint8_t adapter = 0;
+  int subnet = 0;  // a negative one reaches nobody
+  std::uint16_t gigabits = 100;
+  bool migrates = false;
+};
+using Plugs = std::vector<Plug>;
+
+class Network;
+
+// One process. Its calls take the control lock, as the service threads and the C interface do.
+class Node final : public CmChannel {
+ public:
+  Node(Network& network, int rank, Plugs cabling);
+
+  void send(const Datagram& datagram, const verbs::Port& from,
+            const wire::PortAddress& to) override;
+
+  // What its business card says.
+  [[nodiscard]] wire::Identity card() const;
+  fake::App& open(const Node& peer) { return open(peer.card(), peer.cm.rank); }
+  fake::App& open(const wire::Identity& card, int rank);
+  fake::App& connect(const wire::Identity& card, int tag);
+  void receive(const Datagram& datagram);
+  // Runs what is due, and notes when it next must.
+  void run();
+  // A port event.
+  void change_port(unsigned port, const std::function<void(wire::PortAddress&)>& change);
+  void set_active(unsigned port, bool active);
+
+  // The QPs that are not retired.
+  [[nodiscard]] std::vector<hca::RcQp*> qps() const;
+  // The one of lane 0. There must be one.
+  [[nodiscard]] hca::RcQp& main_qp() const;
+  [[nodiscard]] unsigned qps_made() const { return host.adapters.next_qpn - first_qpn_; }
+  // As a failed completion does.
+  void fail(hca::RcQp& qp, bool path_dead);
+
+  Plugs plugs;
+  fake::Host host;
+  Counters counters{};
+  Log log;
+  ConnectionManager cm;
+  Directory directory{host.plane, cm};
+  TimePoint due = kNever;
+  unsigned timer_wakeups = 0;
+  bool stopped = false;  // it runs nothing, and datagrams to it are lost
+
+ private:
+  Network& network_;
+  std::uint32_t first_qpn_;
+};
+
+class Network {
+ public:
+  struct Sent {
+    Node* from;
+    Datagram datagram;
+    wire::PortAddress to;
+    TimePoint at;
+  };
+
+  // A later node has a higher cookie, and so is the leader of its streams with earlier ones.
+  Node& add(Plugs plugs = {{}});
+
+  // Delivers the oldest datagram in flight, and returns it.
+  Datagram deliver_one();
+  // Delivers datagrams and packets until none is left. No time passes to speak of.
+  void settle();
+  // The same, while the clock goes from each timer to the next.
+  void advance(Duration span);
+  // Sends a message, and returns the sender's stream once the network has settled.
+  fake::App& introduce(Node& from, Node& to);
+  // Of all that were ever sent.
+  [[nodiscard]] std::vector<Sent> sent(Type type) const;
+
+  TimePoint now = TimePoint() + 1h;
+  std::deque<Node> nodes;
+  std::deque<Sent> in_flight;
+  std::vector<Sent> history;
+  std::function<bool(const Sent&)> loses = [](const Sent&) { return false; };
+  bool carries_packets = true;
+
+ private:
+  bool carry_packets(Node& node);
+};
+
+// Two nodes, of which b is the leader.
+class TwoNodes : public testing::Test, public Network {
+ protected:
+  explicit TwoNodes(const Plugs& plugs = {{}}) : a(add(plugs)), b(add(plugs)) {}
+
+  // Whether a message from `a` arrives, after all that was sent before, within so long.
+  bool flows(fake::App& from, Duration within = 0s);
+  void lose_all(Type type) {
+    loses = [type](const Sent& one) { return one.datagram.type == type; };
+  }
+  void lose_none() {
+    loses = [](const Sent&) { return false; };
+  }
+
+  Node& a;
+  Node& b;
+};
+
+}  // namespace ibnem::connection
