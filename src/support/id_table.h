@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "support/locks.h"
+
 namespace ibnem {
 
 // Owns objects under small numbers, which can travel in packets and work requests where a pointer
@@ -33,8 +35,9 @@ class IdTable {
   }
   [[nodiscard]] std::size_t size() const { return items_.size() - vacant_.size(); }
 
+  // The caller holds whatever lock `visit` requires, which the analysis cannot pass through here.
   template <typename Visit>
-  void for_each(Visit visit) const {
+  void for_each(Visit visit) const IBNEM_THREAD_SAFETY(no_thread_safety_analysis) {
     for (std::size_t id = 0; id < items_.size(); ++id) {
       if (items_[id]) visit(*items_[id]);
     }
