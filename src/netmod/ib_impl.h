@@ -121,6 +121,9 @@ int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
 void MPID_nem_ib_read_done(void* context, uint32_t token);
 int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
+/* ib_part.c. For a partitioned send that is being destroyed. */
+void MPID_nem_ib_release_tags(MPIR_Request* send);
+
 /* ib_waiting.c */
 void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
                                ibnem_registration* registration);

@@ -19,6 +19,7 @@ void __wrap_MPID_Request_destroy_hook(MPIR_Request* request) {
                           (uintptr_t)request->dev.ext_hdr_ptr |
                           (uintptr_t)request->dev.flattened_type;
   if (unlikely(owned != 0 || MPIDI_Request_get_srbuf_flag(request))) {
+    if (request->kind == MPIR_REQUEST_KIND__PART_SEND) MPID_nem_ib_release_tags(request);
     __real_MPID_Request_destroy_hook(request);
   }
 }

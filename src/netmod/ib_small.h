@@ -24,6 +24,11 @@ static inline ibnem_stream* ib_small_stream(const MPIR_Comm* comm, int rank, MPI
   return HANDLE_IS_BUILTIN(datatype) && bytes <= IB_SMALL_FIELD && eager ? ib_vc(vc)->stream : NULL;
 }
 
+/* MPICH lets an empty message have MPI_DATATYPE_NULL, on which ch3 asserts. */
+static inline MPI_Datatype ib_type_for_ch3(MPI_Datatype datatype) {
+  return datatype == MPI_DATATYPE_NULL ? MPI_BYTE : datatype;
+}
+
 static inline uint64_t ib_first_word(const MPIR_Comm* comm, int context_offset, int tag,
                                      uint64_t length_or_rank) {
   return (uint16_t)(comm->context_id + context_offset) | length_or_rank << 16 | IB_SMALL_MARK |

@@ -177,7 +177,8 @@ int __wrap_MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
     MPID_nem_ib_direct = NULL;
   }
   if (!receive.done) {
-    return __real_MPID_Recv(buf, count, datatype, rank, tag, comm, offset, status, request);
+    return __real_MPID_Recv(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, status,
+                            request);
   }
   *request = NULL;
   if (status == MPI_STATUS_IGNORE) return MPI_SUCCESS;

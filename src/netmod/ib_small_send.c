@@ -70,7 +70,7 @@ int __wrap_MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int
   if (likely(send_small(buf, count, datatype, rank, tag, comm, offset, request))) {
     return MPI_SUCCESS;
   }
-  return __real_MPID_Send(buf, count, datatype, rank, tag, comm, offset, request);
+  return __real_MPID_Send(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, request);
 }
 
 __attribute__((flatten)) int __wrap_MPID_Isend(const void* buf, MPI_Aint count,
@@ -80,7 +80,7 @@ __attribute__((flatten)) int __wrap_MPID_Isend(const void* buf, MPI_Aint count,
   if (likely(isend_small(buf, count, datatype, rank, tag, comm, offset, false, request))) {
     return MPI_SUCCESS;
   }
-  return __real_MPID_Isend(buf, count, datatype, rank, tag, comm, offset, request);
+  return __real_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, request);
 }
 
 /* A collective that has failed marks its tags, which is left to ch3. */
