@@ -68,6 +68,7 @@ libibnem_core_la_SOURCES = \
 	src/stream/lifecycle.h \
 	src/stream/rdma_queue.cpp \
 	src/stream/rdma_queue.h \
+	src/stream/retransmit_queue.h \
 	src/stream/rx_queue.h \
 	src/stream/shared.h \
 	src/stream/stream.cpp \

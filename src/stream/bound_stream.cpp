@@ -9,7 +9,7 @@ bool BoundStream::send_short(std::uint64_t word, const void* data, std::size_t b
   const DataGuard guard(shared.mutex);
   if (!can_send(sizeof word + bytes)) return false;
   Vbuf& vbuf = tx.new_packet();
-  TxQueue::append(vbuf, word, data, bytes);
+  append_message(vbuf, word, data, bytes);
   tx.send(vbuf);
   after_sending();
   carried_ = true;
@@ -31,7 +31,7 @@ ibnem_sent BoundStream::send_eager(ibnem_eager_header header, const void* data, 
                                                        std::size_t bytes) {
   if (!can_send(sizeof header + bytes)) return IBNEM_NOT_SENT;
   Vbuf& vbuf = tx.new_packet();
-  TxQueue::append(vbuf, header, data, bytes);
+  append_message(vbuf, header, data, bytes);
   carried_ = true;
   const bool first = burst_.begins(shared.polls);
   if (!first && keep_open(vbuf)) return IBNEM_COALESCED;

@@ -7,15 +7,29 @@ using memory::Vbuf;
 using wire::kHeaderSize;
 using wire::PacketHeader;
 
-// A fuller packet would keep the receiver idle for longer. This also bounds how many messages one
-// window of credits stands for.
-constexpr std::uint8_t kMessagesInPacket = 32;
 // Packing stops at the boundary of an element, so it needs room for the largest.
 constexpr std::size_t kLeastPackingRoom = 64;
 
 // An op's parts are its header, its iov entries and its packed bytes.
 iovec plain_part(const ibnem_op& op) {
   return op.part == 0 ? iovec{const_cast<void*>(op.header), op.header_bytes} : op.iov[op.part - 1];
+}
+
+// Copies as much as fits, and returns whether only packed bytes are left.
+bool copy_plain_parts(ibnem_op& op, Vbuf& vbuf, std::uint32_t packet_size) {
+  for (; op.part <= op.iov_count; ++op.part, op.offset = 0) {
+    const iovec part = plain_part(op);
+    const std::size_t bytes =
+        std::min<std::size_t>(part.iov_len - op.offset, packet_size - vbuf.length);
+    if (bytes != 0) {
+      std::memcpy(vbuf.data + vbuf.length, static_cast<std::byte*>(part.iov_base) + op.offset,
+                  bytes);
+    }
+    vbuf.length += bytes;
+    op.offset += bytes;
+    if (op.offset < part.iov_len) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -30,7 +44,7 @@ void TxQueue::agree(std::uint32_t peer_id, const wire::Terms& terms) {
 
 void TxQueue::start(hca::RcQp& qp) {
   qp_ = &qp;
-  unposted_ = retransmit_.front();
+  retransmit_.rewind();
 }
 
 void TxQueue::push(ibnem_op& op) {
@@ -50,11 +64,10 @@ bool TxQueue::has_sq_room() {
 }
 
 bool TxQueue::may_start_packet(bool has_credit) {
-  if (qp_ == nullptr || unposted_ != nullptr || packing_) return false;
+  if (qp_ == nullptr || has_unposted() || packing_) return false;
   if (has_credit && pool_.has_packet_vbuf()) return has_sq_room();
-  if (!std::exchange(stalled_, true)) {
-    ++(has_credit ? counters_.vbuf_stalls : counters_.credit_stalls);
-  }
+  if (!stalled_) ++(has_credit ? counters_.vbuf_stalls : counters_.credit_stalls);
+  stalled_ = true;
   if (has_credit) {
     needs_ |= kWaitsForPool;
     pool_.grow_if_low();
@@ -74,31 +87,20 @@ void TxQueue::post_with_full_header(Vbuf& vbuf) {
 }
 
 void TxQueue::enqueue_unposted(Vbuf& vbuf) {
-  IBNEM_ASSERT(never_posted_ == nullptr);
   vbuf.sequence = window_.take();
-  retain(vbuf);
-  never_posted_ = &vbuf;
-  if (unposted_ == nullptr) unposted_ = &vbuf;
+  retransmit_.push_unposted(vbuf);
+  count_packet();
 }
 
 void TxQueue::keep_open(Vbuf& vbuf) {
   enqueue_unposted(vbuf);
-  open_room_ = packet_size_ - vbuf.length;
-  open_messages_ = kMessagesInPacket - 1;
-}
-
-Vbuf& TxQueue::take_unposted() {
-  if (unposted_ == never_posted_) {
-    never_posted_ = nullptr;
-    open_room_ = 0;
-  }
-  return *std::exchange(unposted_, unposted_->next);
+  retransmit_.open(packet_size_ - vbuf.length);
 }
 
 void TxQueue::post_unposted() {
-  while (unposted_ != nullptr && has_sq_room()) {
-    if (unposted_ != never_posted_) ++counters_.replayed_packets;
-    post(take_unposted());
+  while (has_unposted() && has_sq_room()) {
+    if (retransmit_.next_is_replay()) ++counters_.replayed_packets;
+    post(retransmit_.take_unposted());
   }
 }
 
@@ -114,23 +116,6 @@ std::size_t TxQueue::send_control(std::span<const wire::ControlMessage> messages
   return messages.size();
 }
 
-// Copies as much as fits, and returns whether only packed bytes are left.
-bool TxQueue::copy_plain_parts(ibnem_op& op, Vbuf& vbuf) const {
-  for (; op.part <= op.iov_count; ++op.part, op.offset = 0) {
-    const iovec part = plain_part(op);
-    const std::size_t bytes =
-        std::min<std::size_t>(part.iov_len - op.offset, packet_size_ - vbuf.length);
-    if (bytes != 0) {
-      std::memcpy(vbuf.data + vbuf.length, static_cast<std::byte*>(part.iov_base) + op.offset,
-                  bytes);
-    }
-    vbuf.length += bytes;
-    op.offset += bytes;
-    if (op.offset < part.iov_len) return false;
-  }
-  return true;
-}
-
 void TxQueue::send_ops(Finished& finished) {
   while (!ops_.empty() && may_start_packet(window_.has_credit())) {
     ibnem_op& op = *ops_.front();
@@ -139,7 +124,7 @@ void TxQueue::send_ops(Finished& finished) {
       return;
     }
     Vbuf& vbuf = new_packet();
-    const bool whole = copy_plain_parts(op, vbuf);
+    const bool whole = copy_plain_parts(op, vbuf, packet_size_);
     if (vbuf.length > kHeaderSize) {
       send(vbuf);
     } else {
@@ -155,7 +140,8 @@ std::optional<TxQueue::Packing> TxQueue::begin_packing() {
   }
   ibnem_op& op = *ops_.front();
   Vbuf& vbuf = new_packet();
-  const bool packs = copy_plain_parts(op, vbuf) && packet_size_ - vbuf.length >= kLeastPackingRoom;
+  const bool packs =
+      copy_plain_parts(op, vbuf, packet_size_) && packet_size_ - vbuf.length >= kLeastPackingRoom;
   packing_ = true;
   return Packing{
       op, vbuf, op.offset,
@@ -190,18 +176,8 @@ void TxQueue::send_ack() {
                       qp_->ack_needs_vbuf() ? &pool_.acquire() : nullptr));
 }
 
-void TxQueue::release(std::uint32_t packets) {
-  for (; packets > 0; --packets) {
-    Vbuf* vbuf = retransmit_.pop();
-    if (vbuf == unposted_) take_unposted();
-    pool_.release(*vbuf);
-  }
-}
-
 void TxQueue::abort(Finished& finished) {
-  unposted_ = never_posted_ = nullptr;
-  open_room_ = 0;
-  while (Vbuf* vbuf = retransmit_.pop()) pool_.release(*vbuf);
+  while (!retransmit_.empty()) retransmit_.pop();
   while (ibnem_op* op = ops_.pop()) finished.add(*op, IBNEM_FAILED);
 }
 

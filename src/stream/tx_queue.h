@@ -1,13 +1,11 @@
 #pragma once
 
-#include <ibnem/copy.h>
-#include <ibnem/ibnem.h>
-
 #include <span>
 
 #include "flow/credit_window.h"
 #include "hca/rc_qp.h"
 #include "hca/send_pool.h"
+#include "stream/retransmit_queue.h"
 #include "support/counters.h"
 #include "wire/control.h"
 #include "wire/datagram.h"
@@ -54,7 +52,7 @@ class TxQueue {
 
   // Whether a packet with this much payload can go now, behind all that came before it.
   [[nodiscard]] bool can_send(std::size_t bytes) const {
-    return bytes + wire::kHeaderSize <= packet_size_ && ops_.empty() && unposted_ == nullptr &&
+    return bytes + wire::kHeaderSize <= packet_size_ && ops_.empty() && !has_unposted() &&
            qp_ != nullptr && window_.has_credit() && pool_.has_packet_vbuf() && qp_->has_room();
   }
   // After can_send(): an empty packet, to be filled and passed to send() or keep_open().
@@ -68,7 +66,8 @@ class TxQueue {
   [[gnu::always_inline]] void send(memory::Vbuf& vbuf) {
     vbuf.sequence = window_.take();
     post(vbuf);
-    retain(vbuf);
+    retransmit_.push(vbuf);
+    count_packet();
   }
 
   // The open packet has its credit and its place in the stream, and takes more eager messages until
@@ -77,28 +76,20 @@ class TxQueue {
     return packet_size_ - vbuf.length >= vbuf.length - wire::kHeaderSize;
   }
   void keep_open(memory::Vbuf& vbuf);
-  [[nodiscard]] bool open_packet_takes(std::size_t bytes) const { return bytes <= open_room_; }
+  [[nodiscard]] bool open_packet_takes(std::size_t bytes) const {
+    return retransmit_.open_packet_takes(bytes);
+  }
   // Returns whether the packet has become too full for another such message.
   bool coalesce(ibnem_eager_header header, const void* data, std::size_t bytes) {
-    const std::size_t size = sizeof header + bytes;
-    open_room_ -= size;
     ++counters_.messages_coalesced;
-    const bool full = --open_messages_ == 0 || open_room_ < size;
-    append(*never_posted_, header, data, bytes);
-    return full;
-  }
-  static void append(memory::Vbuf& vbuf, auto header, const void* data, std::size_t bytes) {
-    std::byte* to = vbuf.data + vbuf.length;
-    vbuf.length += sizeof header + bytes;
-    std::memcpy(to, &header, sizeof header);
-    ibnem_copy(to + sizeof header, data, bytes);
+    return retransmit_.coalesce(header, data, bytes);
   }
 
   void push(ibnem_op& op);
   // Posts the replays and the open packet.
   void flush() {
-    open_room_ = 0;
-    if (unposted_ != nullptr) post_unposted();
+    retransmit_.close();
+    if (has_unposted()) post_unposted();
   }
   // After flush(): sends one control packet if it can, and returns how many messages that took.
   std::size_t send_control(std::span<const wire::ControlMessage> messages);
@@ -115,7 +106,7 @@ class TxQueue {
   // Frees what the peer has received, and returns whether there was any.
   bool acknowledge(std::uint32_t received, std::uint32_t consumed) {
     const std::uint32_t newly = window_.update(received, consumed);
-    if (newly != 0) release(newly);
+    for (std::uint32_t left = newly; left > 0; --left) retransmit_.pop();
     return newly != 0;
   }
   // Once no adapter can touch them: frees all packets, and fails all ops.
@@ -123,7 +114,7 @@ class TxQueue {
 
   [[nodiscard]] const flow::SendWindow& window() const { return window_; }
   [[nodiscard]] bool has_ops() const { return !ops_.empty(); }
-  [[nodiscard]] bool has_unposted() const { return unposted_ != nullptr; }
+  [[nodiscard]] bool has_unposted() const { return retransmit_.has_unposted(); }
   [[nodiscard]] bool all_acknowledged() const { return ops_.empty() && retransmit_.empty(); }
   [[nodiscard]] unsigned needs() const { return needs_; }
   unsigned take_needs() { return std::exchange(needs_, 0); }
@@ -144,8 +135,7 @@ class TxQueue {
     qp_ = nullptr;
     needs_ |= kQpFailed;
   }
-  void retain(memory::Vbuf& vbuf) {
-    retransmit_.push(&vbuf);
+  void count_packet() {
     stalled_ = false;
     ++counters_.packets_sent;
     pool_.grow_if_low();
@@ -154,32 +144,23 @@ class TxQueue {
   void post_with_full_header(memory::Vbuf& vbuf);
   void post_unposted();
   void enqueue_unposted(memory::Vbuf& vbuf);
-  memory::Vbuf& take_unposted();
   void send_ack();
-  void release(std::uint32_t packets);
   bool has_sq_room();
   bool may_start_packet(bool has_credit);
-  bool copy_plain_parts(ibnem_op& op, memory::Vbuf& vbuf) const;
 
   hca::SendPool& pool_;
   Counters& counters_;
   flow::ReceiveWindow& inbound_;
   hca::RcQp* qp_ = nullptr;
   flow::SendWindow window_;
-  Fifo<ibnem_op> ops_;             // not yet wholly in packets
-  Fifo<memory::Vbuf> retransmit_;  // numbered, and not yet acknowledged
-  // The first packet of retransmit_ that the present QP has not sent. No later one has been sent.
-  memory::Vbuf* unposted_ = nullptr;
-  // The last packet of retransmit_, if no QP has sent it, so that sending it is no replay.
-  memory::Vbuf* never_posted_ = nullptr;
+  Fifo<ibnem_op> ops_;  // not yet wholly in packets
   std::uint32_t peer_id_ = 0;
   std::uint32_t packet_size_ = 0;
-  std::uint32_t open_room_ = 0;  // bytes that never_posted_ may still take
-  std::uint8_t open_messages_ = 0;
+  [[no_unique_address]] RetransmitQueue retransmit_;
   std::uint8_t needs_ = 0;
-  bool immediate_ = false;  // the peer's id and the window fit an immediate header
-  bool stalled_ = false;    // the present stall has been counted
-  bool packing_ = false;    // the next credit is promised to a packet that is being packed
+  bool immediate_ : 1 = false;  // the peer's id and the window fit an immediate header
+  bool stalled_ : 1 = false;    // the present stall has been counted
+  bool packing_ : 1 = false;    // the next credit is promised to a packet that is being packed
 };
 
 }  // namespace ibnem::stream

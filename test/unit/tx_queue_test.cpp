@@ -121,7 +121,7 @@ TEST_F(TxQueue, AnOpenPacketTakesMessagesUntilItIsFlushed) {
   hca::RcQp& qp = connect();
   const DataGuard guard(host.shared.mutex);
   memory::Vbuf& vbuf = stream.tx.new_packet();
-  stream::TxQueue::append(vbuf, ibnem_eager_header{}, "a", 1);
+  stream::append_message(vbuf, ibnem_eager_header{}, "a", 1);
   stream.tx.keep_open(vbuf);
   ASSERT_TRUE(stream.tx.open_packet_takes(17));
   EXPECT_FALSE(stream.tx.coalesce({}, "b", 1));
