@@ -21,6 +21,18 @@ refuses_another_ib() {
     rm -r "$netmods/ib"
 }
 
+# The flag gets past the release, to the next reason for a refusal.
+refuses_another_release() {
+    local version=$tree/maint/version.m4
+    cp -p "$version" "$WORK/version.m4"
+    sed -i 's/\[4\.0\.2\]/[4.1.2]/' "$version"
+    refuses_untouched "is MPICH 4.1.2" "$tree"
+    mkdir "$netmods/ib"
+    refuses_untouched "another netmod" --any-release "$tree"
+    rmdir "$netmods/ib"
+    cp -p "$WORK/version.m4" "$version"
+}
+
 grafts() {
     local before
     before=$(cat "$tree"/src/mpid/ch3/{src,include}/*.[ch] | digest)
@@ -68,6 +80,7 @@ check "graft: a folder that is not MPICH's top" refuses_untouched "top folder" "
 check "graft: a netmod folder without the netmod" \
     refuses_untouched "no Makefile.mk" --netmod "$WORK" "$tree"
 check "graft: a tree with another ib netmod" refuses_another_ib
+check "graft: a release that it does not know" refuses_another_release
 prerequisite "graft: adds the netmod and --with-ibnem, and leaves ch3 as it is" grafts
 check "graft: a second run changes nothing" second_run_changes_nothing
 check "graft: follows the glue's files without a new configure" follows_added_and_dropped_files
