@@ -6,20 +6,30 @@ libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidde
 	-fvisibility-inlines-hidden
 libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
 libibnem_core_la_SOURCES = \
+	src/connection/address_cache.cpp \
+	src/connection/address_cache.h \
+	src/connection/background_calls.cpp \
+	src/connection/background_calls.h \
 	src/connection/cm_channel.h \
 	src/connection/connection.cpp \
 	src/connection/connection.h \
 	src/connection/connection_manager.cpp \
 	src/connection/connection_manager.h \
+	src/connection/connector.cpp \
+	src/connection/connector.h \
 	src/connection/directory.cpp \
 	src/connection/directory.h \
 	src/connection/failback.cpp \
 	src/connection/failback.h \
+	src/connection/handshake_gate.h \
 	src/connection/lane.h \
 	src/connection/liveness.cpp \
 	src/connection/liveness.h \
+	src/connection/path_history.h \
 	src/connection/path_migration.cpp \
 	src/connection/path_migration.h \
+	src/connection/path_search.cpp \
+	src/connection/path_search.h \
 	src/connection/paths.cpp \
 	src/connection/paths.h \
 	src/connection/peer.cpp \
@@ -28,6 +38,7 @@ libibnem_core_la_SOURCES = \
 	src/connection/peer_context.h \
 	src/connection/rails.cpp \
 	src/connection/rails.h \
+	src/connection/remote.cpp \
 	src/connection/remote.h \
 	src/connection/state.h \
 	src/connection/ud_channel.cpp \
@@ -151,7 +162,10 @@ libibnem_core_la_SOURCES = \
 	src/wire/identity.cpp \
 	src/wire/identity.h \
 	src/wire/packet.h \
-	src/wire/port_address.h
+	src/wire/port_address.cpp \
+	src/wire/port_address.h \
+	src/wire/port_list.cpp \
+	src/wire/port_list.h
 
 nodist_libibnem_core_la_SOURCES = src/support/build.cpp
 CLEANFILES += src/support/build.cpp

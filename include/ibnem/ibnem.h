@@ -118,6 +118,8 @@ IBNEM_API void ibnem_destroy(ibnem_endpoint* endpoint);
 
 /* What a peer needs to open a stream: printable, with no spaces, '#' or '$'. */
 IBNEM_API const char* ibnem_card(ibnem_endpoint* endpoint);
+/* The same as of now, with as many ports as fit in size bytes. Returns 0 if none does. */
+IBNEM_API int ibnem_write_card(ibnem_endpoint* endpoint, char* to, size_t size);
 IBNEM_API uint64_t ibnem_group_hash(const char* group);
 IBNEM_API size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint);
 IBNEM_API ibnem_amount ibnem_unexpected_budget(const ibnem_endpoint* endpoint);

@@ -1,11 +1,21 @@
 #pragma once
 
-#include "verbs/port.h"
+#include <memory>
+
+#include "support/clock.h"
+#include "verbs/queue_pair.h"
 #include "wire/datagram.h"
 
 namespace ibnem::connection {
 
-// How the connection manager's datagrams leave: by UD queue pairs, or in a unit test by a fake.
+// An RC queue pair's way from RESET to RTS. Until it is done, the QP must not be touched.
+struct Transition {
+  bool done = false;
+  Status status;
+};
+
+// Whatever the connection manager does that needs an address resolved: by UD queue pairs and helper
+// threads, or in a unit test by a fake. No call waits for a resolution.
 class CmChannel {
  public:
   virtual ~CmChannel() = default;
@@ -14,6 +24,18 @@ class CmChannel {
   // resend on a timer, and this reports nothing.
   virtual void send(const wire::Datagram& datagram, const verbs::Port& from,
                     const wire::PortAddress& to) = 0;
+  // The same, for one of many pings that may well lead nowhere. It may have to wait its turn.
+  virtual void explore(const wire::Datagram& datagram, const verbs::Port& from,
+                       const wire::PortAddress& to) {
+    send(datagram, from, to);
+  }
+  // If the transition is not done on return, the QP's owner is woken when it is.
+  virtual std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
+                                                    const verbs::RcParameters& parameters) {
+    return std::make_shared<Transition>(Transition{true, qp.connect(port, parameters)});
+  }
+  // Times the verbs that go to the firmware. A fake's stands still.
+  [[nodiscard]] virtual TimePoint stopwatch() { return {}; }
 };
 
 }  // namespace ibnem::connection

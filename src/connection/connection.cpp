@@ -7,8 +7,9 @@ namespace {
 
 using wire::Type;
 
-constexpr unsigned kPingsPerRetry = 4;
-constexpr unsigned kRepliesBeforeGivingUp = 6;
+// Six take 0.6 s, and ten about 4 s. At a job's start the requester may be that far behind.
+constexpr unsigned kRepliesInRecovery = 6;
+constexpr unsigned kRepliesOtherwise = 10;
 
 wire::Terms agree(const wire::Terms& a, const wire::Terms& b) {
   return {std::min(a.buffer_size, b.buffer_size), std::min(a.max_read, b.max_read),
@@ -26,7 +27,7 @@ void Connection::enter(State next) {
 void Connection::watching_path(TimePoint now, auto step) {
   const wire::Path before = lane_.path;
   step();
-  if (lane_.path != before) failback_.restart(now);
+  if (lane_.path != before && failback_) failback_->restart(now);
 }
 
 bool Connection::migrate(TimePoint now) {
@@ -36,10 +37,16 @@ bool Connection::migrate(TimePoint now) {
 }
 
 void Connection::drop(State next) {
-  if (lane_.qp != nullptr) lane_.context.data_path.retire(*std::exchange(lane_.qp, nullptr));
+  PeerContext& context = lane_.context;
+  hca::RcQp* const qp = std::exchange(lane_.qp, nullptr);
+  if (pending_ && !pending_->transition->done) {
+    context.cm.orphans.push_back({qp, pending_->transition});
+  } else if (qp != nullptr) {
+    context.cm.time_verbs([&] { context.data_path.retire(*qp); });
+  }
+  pending_.reset();
   attached_ = false;
   migration_ = {};
-  answering_path_.reset();
   enter(next);
 }
 
@@ -50,130 +57,149 @@ void Connection::release(wire::Path via) {
   lane_.context.send(notice);
 }
 
-void Connection::open(wire::Path path, TimePoint now) {
-  drop(State::kConnecting);
+// A QP that is still in RESET serves any handshake on its adapter, which saves two commands to the
+// firmware whenever both ends connect at once.
+void Connection::begin_handshake(State next, wire::Path path) {
+  const ConnectionManager& cm = lane_.context.cm;
+  const bool reusable = lane_.qp != nullptr && !attached_ && !pending_ &&
+                        lane_.qp->verbs().events.failure == nullptr &&
+                        lane_.port_generation == cm.generation(lane_.path) &&
+                        lane_.port().address.adapter == cm.ports()[path.local].address.adapter;
+  if (reusable) {
+    enter(next);
+  } else {
+    drop(next);
+  }
   lane_.take_path(path);
+  // A fresh starting PSN keeps out the late packets of any QP that was told of this number before.
+  psn_ = lane_.context.cm.random() & 0xffffff;
+}
+
+void Connection::open(wire::Path path, TimePoint now) {
+  begin_handshake(State::kConnecting, path);
   lane_.epochs.propose(lane_.context.leader());
   send_request(now);
 }
 
 bool Connection::create_qp(hca::Purpose purpose) {
+  if (lane_.qp != nullptr) return true;
   if (lane_.number != 0) purpose = hca::Purpose::kRail;
+  PeerContext& context = lane_.context;
   const unsigned adapter = lane_.port().address.adapter;
-  auto qp = lane_.context.data_path.create_qp(adapter, purpose, lane_.number);
-  if (!qp) {
-    obstacle_ = qp.error().message;
-    if (lane_.number == 0) lane_.context.cm.short_of_qps.set(adapter);
-    return false;
-  }
-  obstacle_.clear();
-  lane_.qp = *qp;
-  // A fresh starting PSN keeps late packets of an earlier QP with this number out.
-  psn_ = lane_.context.cm.random() & 0xffffff;
-  return true;
+  context.cm.time_verbs([&] {
+    auto qp = context.data_path.create_qp(adapter, purpose, lane_.number);
+    lane_.qp = qp ? *qp : nullptr;
+    obstacle_ = qp ? "" : qp.error().message;
+  });
+  if (lane_.qp == nullptr && lane_.number == 0) context.cm.short_of_qps.set(adapter);
+  return lane_.qp != nullptr;
 }
 
-bool Connection::connect_qp(const wire::Datagram& peer) {
-  const verbs::Port& local = lane_.port();
-  const wire::PortAddress& remote = lane_.context.remote.ports()[lane_.path.remote];
-  const Settings& settings = lane_.context.cm.settings;
-  const wire::Terms terms = agree(lane_.context.data_path.terms(local), peer.terms);
-  lane_.mtu = std::min(local.address.mtu, remote.mtu);
-  Status status = lane_.qp->verbs().connect(
-      local, {lane_.context.address_vector(lane_.path), peer.qpn, peer.psn, psn_, lane_.mtu,
-              terms.read_depth, static_cast<std::uint8_t>(settings.ack_timeout),
-              static_cast<std::uint8_t>(settings.retry_count)});
+void Connection::connect_qp(const wire::Datagram& peer, TimePoint now) {
+  const PeerContext& context = lane_.context;
+  const Settings& settings = context.cm.settings;
+  const wire::Terms terms = agree(context.data_path.terms(lane_.port()), peer.terms);
+  lane_.mtu = std::min(lane_.port().address.mtu, context.remote.ports()[lane_.path.remote].mtu);
+  const verbs::RcParameters parameters{context.address_vector(lane_.path),
+                                       peer.qpn,
+                                       peer.psn,
+                                       psn_,
+                                       lane_.mtu,
+                                       terms.read_depth,
+                                       ack_timeout_of(settings),
+                                       static_cast<std::uint8_t>(settings.retry_count)};
+  pending_ = std::make_unique<Pending>(
+      Pending{context.cm.connect(lane_.qp->verbs(), lane_.port(), parameters), terms, peer.position,
+              peer.epoch});
+  if (pending_->transition->done) attach(now);
+}
+
+void Connection::attach(TimePoint now) {
+  const PeerContext& context = lane_.context;
+  const std::unique_ptr<Pending> peer = std::move(pending_);
+  Status status = peer->transition->status;
   if (status) {
-    status = lane_.context.data_path.attach(*lane_.qp, terms, peer.position, remote.adapter);
+    status = context.data_path.attach(*lane_.qp, peer->terms, peer->position,
+                                      context.remote.ports()[lane_.path.remote].adapter);
   }
   if (!status) {
     obstacle_ = status.error().message;
     drop(lane_.number == 0 ? State::kError : State::kDown);
-    return false;
+    return;
   }
   attached_ = true;
-  lane_.epochs.settle(peer.epoch);
+  lane_.epochs.settle(peer->epoch);
   lane_.report_route();
-  return true;
+  if (state_ == State::kAccepting) {
+    replies_ = 1;
+    send_handshake(Type::kReply, now);
+  } else {
+    establish(now);
+    context.send(lane_.datagram(Type::kReady, lane_.path));
+  }
 }
 
 void Connection::send_handshake(Type type, TimePoint now) {
+  const PeerContext& context = lane_.context;
   wire::Datagram handshake = lane_.datagram(type, lane_.path);
-  handshake.terms = lane_.context.data_path.terms(lane_.port());
-  handshake.position = lane_.context.data_path.position();
+  handshake.terms = context.data_path.terms(lane_.port());
+  handshake.position = context.data_path.position();
   handshake.qpn = lane_.qp->verbs().number();
   handshake.psn = psn_;
-  lane_.context.send(handshake);
-  backoff_.schedule(now, lane_.context.cm.random);
+  context.send(handshake);
+  context.cm.schedule(backoff_, now);
 }
 
 void Connection::send_request(TimePoint now) {
   using enum hca::Purpose;
-  if (lane_.qp || create_qp(lane_.context.recovering ? kEssential : kFirst)) {
+  if (create_qp(lane_.context.recovering ? kEssential : kFirst)) {
     send_handshake(Type::kRequest, now);
   } else {
     backoff_.reset();  // trying our own adapter again sends nothing, so it need not slow down
-    backoff_.schedule(now, lane_.context.cm.random);
-  }
-}
-
-// Silence may be a dead path or a busy peer. A new path costs a new QP and epoch, so the
-// request moves only to one that has answered a ping while its own stayed silent.
-void Connection::retry_request(TimePoint now) {
-  ++lane_.context.cm.counters.handshake_retries;
-  if (answering_path_ && lane_.context.paths().usable(*answering_path_)) {
-    open(*answering_path_, now);
-    return;
-  }
-  send_request(now);
-  if (lane_.number != 0 || !lane_.qp) return;
-  std::vector<wire::Path> others = lane_.context.paths().candidates();
-  std::erase(others, lane_.path);
-  const std::size_t first = (std::max(backoff_.attempts(), 2U) - 2) * kPingsPerRetry;
-  for (std::size_t i = 0; i < std::min<std::size_t>(kPingsPerRetry, others.size()); ++i) {
-    lane_.context.send(lane_.datagram(Type::kPing, others[(first + i) % others.size()]));
+    lane_.context.cm.schedule(backoff_, now);
   }
 }
 
 void Connection::on_request(const wire::Datagram& request, TimePoint now) {
-  if (state_ == State::kDisconnecting) return;
-  if (state_ == State::kAccepting && request.epoch == lane_.epochs.current()) {
+  PeerContext& context = lane_.context;
+  if (state_ == State::kDisconnecting || (pending_ && request.epoch <= pending_->epoch)) return;
+  if (state_ == State::kAccepting && attached_ && request.epoch == lane_.epochs.current()) {
     send_handshake(Type::kReply, now);
     return;
   }
-  if (!lane_.epochs.admits(request.epoch, state_ == State::kConnecting && lane_.qp)) return;
+  const bool connecting = state_ == State::kConnecting && lane_.qp != nullptr;
   const wire::Path path = request.path.mirrored();
-  if (!lane_.context.paths().usable(path)) return;
-  drop(State::kAccepting);
-  lane_.take_path(path);
+  if (!lane_.epochs.admits(request.epoch, connecting) || !context.paths().usable(path)) return;
+  begin_handshake(State::kAccepting, path);
   if (!create_qp(hca::Purpose::kEssential)) {
     enter(State::kDown);
-    lane_.context.cm.answer(request, Type::kRefuse, wire::Refusal::kBusy);
-  } else if (connect_qp(request)) {
-    replies_ = 1;
-    send_handshake(Type::kReply, now);
+    context.cm.answer(request, Type::kRefuse, wire::Refusal::kBusy);
+    return;
   }
+  if (lane_.number == 0 && request.recovers && context.was_up) context.recovering = true;
+  connect_qp(request, now);
+}
+
+void Connection::confirm(TimePoint now) {
+  if (state_ == State::kAccepting && attached_) establish(now);
 }
 
 void Connection::establish(TimePoint now) {
   enter(State::kUp);
   arrived_ = true;
-  failback_.restart(now);
-  lane_.context.data_path.start(*lane_.qp);
+  const PeerContext& context = lane_.context;
+  const PathMap paths = context.paths();
+  if (paths.usable(lane_.path)) context.cm.history.note_answer(paths, lane_.path);
+  if (lane_.number != 0 || !context.was_up ||
+      paths.gigabits(lane_.path) > paths.gigabits(lane_.home)) {
+    lane_.home = lane_.path;
+  }
+  if (failback_) failback_->restart(now);
+  context.data_path.start(*lane_.qp);
 }
 
 void Connection::on_pong(wire::Path path, TimePoint now) {
-  if (state_ == State::kConnecting && path != lane_.path && !answering_path_)
-    answering_path_ = path;
-  if (state_ != State::kUp || !Failback::leads_home(lane_, path)) return;
-  failback_.on_attempt();
-  if (!migration_.has_alternate_on(path)) {
-    open(path, now);
-  } else if (!migrate(now)) {
-    return;
-  }
-  failback_.on_returned();
-  ++lane_.context.cm.counters.path_returns;
+  if (state_ == State::kUp && failback_) failback_->on_pong(lane_, path, now);
 }
 
 void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
@@ -184,24 +210,24 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
   if (datagram.epoch != lane_.epochs.current()) return;
   switch (datagram.type) {
     case Type::kReply:
-      if (state_ == State::kConnecting && lane_.qp && connect_qp(datagram)) establish(now);
-      if (state_ == State::kUp) lane_.context.send(lane_.datagram(Type::kReady, lane_.path));
+      if (state_ == State::kUp) {
+        lane_.context.send(lane_.datagram(Type::kReady, lane_.path));
+      } else if (state_ == State::kConnecting && lane_.qp != nullptr && !pending_) {
+        connect_qp(datagram, now);
+      }
       break;
     case Type::kReady:
-      if (state_ == State::kAccepting) establish(now);
+      confirm(now);
       break;
     case Type::kRelease:
       if (!attached_) break;
       lane_.context.data_path.acknowledge(datagram.position);
       drop(State::kDown);
       break;
-    case Type::kPong:
-      on_pong(datagram.path.mirrored(), now);
-      break;
     case Type::kProposeAlternate:
     case Type::kAcceptAlternate:
-      if (state_ == State::kUp)
-        watching_path(now, [&] { migration_.receive(lane_, datagram, now); });
+      if (state_ != State::kUp) break;
+      watching_path(now, [&] { migration_.receive(lane_, datagram, now); });
       break;
     default:
       break;
@@ -209,43 +235,58 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
 }
 
 std::optional<Fault> Connection::take_fault(TimePoint now) {
-  if (state_ != State::kConnecting && !attached_) return {};
-  if (lane_.qp && lane_.qp->verbs().events.failure != nullptr) {
-    return Fault{lane_.number, false, lane_.qp->verbs().events.failure};
+  if (state_ != State::kConnecting && lane_.qp == nullptr) return {};
+  if (lane_.qp != nullptr) {
+    verbs::QueuePair::Events& events = lane_.qp->verbs().events;
+    if (events.failure != nullptr) return Fault{lane_.number, false, events.failure};
+    if (attached_ && std::exchange(events.path_changed, false)) {
+      watching_path(now, [&] { migration_.query(lane_, now); });
+    }
   }
-  if (attached_ && std::exchange(lane_.qp->verbs().events.path_changed, false)) {
-    watching_path(now, [&] { migration_.query(lane_, now); });
-  }
-
   const verbs::Port& port = lane_.port();
-  if (lane_.port_generation != lane_.context.cm.generation(lane_.path.local)) {
+  if (lane_.port_generation != lane_.context.cm.generation(lane_.path)) {
     return Fault{lane_.number, !port.address.active,
                  concat(port.name, ": ",
                         port.address.active ? "its address or queues changed" : port.trouble)};
   }
   // A handshake may try a port that the peer last called dead; a live QP need not wait to see.
-  if (state_ == State::kUp ? lane_.context.paths().promising(lane_.path)
-                           : lane_.context.paths().usable(lane_.path)) {
-    return {};
-  }
+  const PathMap paths = lane_.context.paths();
+  if (state_ == State::kUp ? paths.promising(lane_.path) : paths.usable(lane_.path)) return {};
   if (migrate(now)) return {};
   return Fault{
       lane_.number, true,
       port.address.active ? "the peer's port is down" : concat(port.name, ": ", port.trouble)};
 }
 
+TimePoint Connection::step_while_up(TimePoint now) {
+  TimePoint next = kNever;
+  watching_path(now, [&] { next = migration_.on_timer(lane_, now); });
+  if (!failback_ && Failback::may_apply(lane_)) failback_ = std::make_unique<Failback>(now);
+  if (!failback_) return next;
+  next = std::min(next, failback_->step(lane_, now));
+  const std::optional<wire::Path> better = failback_->take_choice(now);
+  if (!better) return next;
+  if (!migration_.has_alternate_on(*better) || !migrate(now)) open(*better, now);
+  failback_->on_returned();
+  ++lane_.context.cm.counters.path_returns;
+  return now;
+}
+
 TimePoint Connection::step(TimePoint now) {
-  if (state_ == State::kUp) {
-    TimePoint next = kNever;
-    watching_path(now, [&] { next = migration_.on_timer(lane_, now); });
-    return std::min(next, failback_.on_timer(lane_, now));
+  if (state_ == State::kUp) return step_while_up(now);
+  if (pending_) {
+    if (!pending_->transition->done) return kNever;
+    attach(now);
+    return now;
   }
   if (state_ != State::kConnecting && state_ != State::kAccepting) return kNever;
   if (now < backoff_.due()) return backoff_.due();
+  const PeerContext& context = lane_.context;
   if (state_ == State::kConnecting) {
-    retry_request(now);
-  } else if (replies_++ < kRepliesBeforeGivingUp) {
-    ++lane_.context.cm.counters.handshake_retries;
+    ++context.cm.counters.handshake_retries;
+    send_request(now);
+  } else if (replies_++ < (context.recovering ? kRepliesInRecovery : kRepliesOtherwise)) {
+    ++context.cm.counters.handshake_retries;
     send_handshake(Type::kReply, now);
   } else {
     drop(lane_.number == 0 ? State::kError : State::kDown);

@@ -13,16 +13,17 @@ class Connection {
  public:
   Connection(PeerContext& context, std::uint8_t lane) : lane_{.context = context, .number = lane} {}
 
-  // Retires any QP, and proposes a new one under a new epoch.
+  // Retires any QP that has been connected, and proposes a new one under a new epoch.
   void open(wire::Path path, TimePoint now);
   // Retires any QP.
   void drop(State next);
   // Drops the QP, and says so over `via`, so that the peer does not learn of it by a timeout.
   void release(wire::Path via);
-  // Lets the QP send. For when the peer's QP is known to be ready to receive.
-  void establish(TimePoint now);
+  // Lets an accepted QP send. For when the peer's QP is known to be ready to receive.
+  void confirm(TimePoint now);
 
   void receive(const wire::Datagram& datagram, TimePoint now);
+  void on_pong(wire::Path path, TimePoint now);
   // Resends and re-arms. Returns when it next needs to run.
   TimePoint step(TimePoint now);
   // A fault that an asynchronous event, a change of port or a failed verb has caused.
@@ -33,27 +34,40 @@ class Connection {
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Lane& lane() const { return lane_; }
   [[nodiscard]] wire::Path path() const { return lane_.path; }
+  // The peer's half of the handshake is here, and our QP is on its way to RTS.
+  [[nodiscard]] bool answered() const { return pending_ != nullptr; }
   // Whether it has come up since the last call.
   bool take_arrival() { return std::exchange(arrived_, false); }
   [[nodiscard]] const Note& obstacle() const { return obstacle_; }
+  void clear_obstacle() { obstacle_.clear(); }
   flow::Backoff& backoff() { return backoff_; }
 
  private:
+  // What attach() will need of the peer's request or reply, once the transition is done.
+  struct Pending {
+    std::shared_ptr<const Transition> transition;
+    wire::Terms terms;
+    wire::Position position;
+    std::uint32_t epoch;
+  };
+
   void enter(State next);
+  void begin_handshake(State next, wire::Path path);
   bool create_qp(hca::Purpose purpose);
-  bool connect_qp(const wire::Datagram& peer);
+  void connect_qp(const wire::Datagram& peer, TimePoint now);
+  void attach(TimePoint now);
+  void establish(TimePoint now);
   void send_handshake(wire::Type type, TimePoint now);
   void send_request(TimePoint now);
-  void retry_request(TimePoint now);
   void on_request(const wire::Datagram& request, TimePoint now);
-  void on_pong(wire::Path path, TimePoint now);
+  TimePoint step_while_up(TimePoint now);
   // Runs a step of `migration_`, which may find that the QP has moved.
   void watching_path(TimePoint now, auto step);
 
   Lane lane_;
   PathMigration migration_;
-  [[no_unique_address]] Failback failback_;
-  std::optional<wire::Path> answering_path_;  // answered a ping while the request's was silent
+  std::unique_ptr<Failback> failback_;
+  std::unique_ptr<Pending> pending_;
   flow::Backoff backoff_;
   Note obstacle_;  // why the last attempt to connect failed at this end
   std::uint32_t psn_ = 0;

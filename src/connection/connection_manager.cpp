@@ -20,15 +20,18 @@ ConnectionManager::ConnectionManager(const Settings& given, Counters& tally, Log
       group(self.group),
       rank(self.rank),
       channel_(channel),
-      identity_{self.cookie, 0, wire::tidy_host_name(self.host)},
+      identity_{self.cookie, wire::tidy_host_name(self.host)},
       ports_(std::move(ports)),
-      generations_(ports_.size()) {
+      generations_(ports_.size()),
+      wall_clock_offset_(self.wall_clock_offset) {
   for (const verbs::Port& port : ports_) identity_.ports.push_back(port.address);
 }
 
 void ConnectionManager::publish(unsigned port) {
+  ++ports_[port].address.revision;
   identity_.ports[port] = ports_[port].address;
-  ++identity_.revision;
+  ++revision_;
+  last_changed_ = port;
 }
 
 void ConnectionManager::set_cm_qpn(unsigned port, std::uint32_t qpn) {
@@ -43,31 +46,58 @@ bool ConnectionManager::update_port(unsigned port, const verbs::Port& queried) {
     now = queried;
     now.address.adapter = before.address.adapter;
     now.address.cm_qpn = before.address.cm_qpn;
+    now.address.revision = before.address.revision;
   } else {
     // A dead port's attributes mean little, and it will most likely come back as it was.
     now.address.active = false;
     now.trouble = queried.trouble;
   }
-  const bool moved = now.address.lid != before.address.lid ||
-                     now.address.gid != before.address.gid || now.gid_index != before.gid_index ||
-                     now.pkey_index != before.pkey_index;
-  if (!moved && now.address == before.address) return false;
-  if (moved) strand_qps(port);
+  if (now.address == before.address && now.gid_indexes == before.gid_indexes &&
+      now.pkey_index == before.pkey_index) {
+    return false;
+  }
+  if (now.address.lid != before.address.lid || now.pkey_index != before.pkey_index ||
+      now.address.ethernet != before.address.ethernet) {
+    strand_qps(port);
+  }
+  // A RoCE port may gain or lose an address and keep its others.
+  for (std::size_t i = 0; i < before.address.gids.size(); ++i) {
+    const bool kept = i < now.address.gids.size() &&
+                      now.address.gids[i] == before.address.gids[i] &&
+                      now.gid_indexes[i] == before.gid_indexes[i];
+    if (!kept) ++(now.address.ethernet ? generations_[port].gids[i] : generations_[port].all);
+  }
   publish(port);
   return true;
 }
 
 void ConnectionManager::send(wire::Datagram datagram, std::uint64_t cookie,
-                             std::span<const wire::PortAddress> ports) {
+                             std::span<const wire::PortAddress> ports, bool speculative) {
   const wire::Path path = datagram.path;
-  if (!PathMap{identity_.ports, ports}.usable(path)) return;
+  if (!usable(identity_.ports, ports, path)) return;
   const std::uint64_t quoted_cookie = datagram.sender.cookie;
   datagram.sender = identity_;
   if (datagram.refusal == wire::Refusal::kWrongCookie) datagram.sender.cookie = quoted_cookie;
   datagram.target_cookie = cookie;
   datagram.group = group;
   datagram.rank = rank;
-  channel_.send(datagram, ports_[path.local], ports[path.remote]);
+  if (datagram.list_from >= ports_.size()) datagram.list_from = last_changed_;
+  if (speculative) {
+    channel_.explore(datagram, ports_[path.local], ports[path.remote]);
+  } else {
+    channel_.send(datagram, ports_[path.local], ports[path.remote]);
+  }
+}
+
+std::shared_ptr<const Transition> ConnectionManager::connect(
+    verbs::QueuePair& qp, const verbs::Port& port, const verbs::RcParameters& parameters) {
+  std::shared_ptr<const Transition> transition;
+  time_verbs([&] { transition = channel_.connect(qp, port, parameters); });
+  return transition;
+}
+
+void ConnectionManager::begin_turn(TimePoint now) {
+  if (std::exchange(turn_, now) != now) in_verbs_before_turn_ = in_verbs_;
 }
 
 void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
@@ -82,6 +112,7 @@ void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
   datagram.incarnation = question.incarnation;
   datagram.lane = question.lane;
   datagram.epoch = question.epoch;
+  datagram.list_from = question.first_unknown;
   send(datagram, question.sender.cookie, question.sender.ports);
 }
 

@@ -5,13 +5,18 @@
 #include <vector>
 
 #include "connection/cm_channel.h"
+#include "connection/handshake_gate.h"
+#include "connection/liveness.h"
+#include "connection/path_history.h"
 #include "flow/backoff.h"
+#include "hca/rc_qp.h"
 #include "support/counters.h"
 #include "support/log.h"
 
 namespace ibnem::connection {
 
-// This process as its peers see it: its identity and its ports. Guarded by the control lock.
+// This process as its peers see it: its identity and its ports, and what all its streams'
+// connections share. Guarded by the control lock.
 class ConnectionManager {
  public:
   struct Self {
@@ -20,6 +25,12 @@ class ConnectionManager {
     std::uint64_t group;
     std::int32_t rank;
     std::uint64_t seed;  // of PSNs and jitter
+    Duration wall_clock_offset{};
+  };
+  // A QP whose connection dropped it during a transition. It is retired once that is done.
+  struct Orphan {
+    hca::RcQp* qp;
+    std::shared_ptr<const Transition> transition;
   };
 
   ConnectionManager(const Settings& given, Counters& tally, Log& logger, CmChannel& channel,
@@ -30,17 +41,44 @@ class ConnectionManager {
   bool update_port(unsigned port, const verbs::Port& queried);
 
   // Fills in who we are, and sends along the datagram's path.
-  void send(wire::Datagram datagram, std::uint64_t cookie,
-            std::span<const wire::PortAddress> ports);
+  void send(wire::Datagram datagram, std::uint64_t cookie, std::span<const wire::PortAddress> ports,
+            bool speculative = false);
   // Answers a datagram that belongs to no stream here, by the path that it came.
   void answer(const wire::Datagram& question, wire::Type type,
               wire::Refusal refusal = wire::Refusal::kNone);
 
+  std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
+                                            const verbs::RcParameters& parameters);
+
+  // Verbs that go to the firmware queue behind those of the node's other ranks, and meanwhile
+  // nothing is sent or read. That time must not count against a peer.
+  void time_verbs(auto verbs) {
+    const TimePoint began = channel_.stopwatch();
+    verbs();
+    in_verbs_ += channel_.stopwatch() - began;
+  }
+  // The directory calls this with each `now` that it is given.
+  void begin_turn(TimePoint now);
+  // `now`, on a clock that stands still during such verbs.
+  [[nodiscard]] TimePoint attentive(TimePoint now) const { return now - in_verbs_before_turn_; }
+  // Starts a retry timer from the true present, which such verbs have put later than `now`.
+  void schedule(flow::Backoff& backoff, TimePoint now) {
+    backoff.schedule(now + (in_verbs_ - in_verbs_before_turn_), random);
+  }
+  [[nodiscard]] ProbeGrid probe_grid() const {
+    return {ProbeGrid::interval_for(settings), wall_clock_offset_};
+  }
+
   [[nodiscard]] const wire::Identity& identity() const { return identity_; }
   [[nodiscard]] const std::vector<verbs::Port>& ports() const { return ports_; }
-  // Rises whenever the port's address changes, which strands the QPs that use it.
-  [[nodiscard]] std::uint32_t generation(unsigned port) const { return generations_[port]; }
-  void strand_qps(unsigned port) { ++generations_[port]; }
+  // Changes whenever one of our ports does.
+  [[nodiscard]] std::uint16_t revision() const { return revision_; }
+  // Changes whenever the path's local address does, which strands the QPs that use it.
+  [[nodiscard]] std::uint32_t generation(wire::Path path) const {
+    const Generations& of_port = generations_[path.local];
+    return of_port.all + (ports_[path.local].address.ethernet ? of_port.gids[path.local_bits] : 0);
+  }
+  void strand_qps(unsigned port) { ++generations_[port].all; }
 
   const Settings& settings;
   Counters& counters;
@@ -51,14 +89,28 @@ class ConnectionManager {
   std::int32_t rank;
   // Adapters on which a connection is waiting for a queue pair.
   std::bitset<wire::kMaxAdapters> short_of_qps;
+  PathHistory history;
+  HandshakeGate gate;
+  std::vector<Orphan> orphans;
 
  private:
+  struct Generations {
+    std::uint32_t all = 0;
+    std::array<std::uint32_t, wire::kMaxGids> gids{};
+  };
+
   void publish(unsigned port);
 
   CmChannel& channel_;
   wire::Identity identity_;
   std::vector<verbs::Port> ports_;
-  std::vector<std::uint32_t> generations_;
+  std::vector<Generations> generations_;
+  Duration wall_clock_offset_;
+  TimePoint turn_{};
+  Duration in_verbs_{};
+  Duration in_verbs_before_turn_{};
+  std::uint16_t revision_ = 0;
+  std::uint8_t last_changed_ = 0;  // port
 };
 
 // A stream's kind as its other end names it.

@@ -80,6 +80,7 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
     if (datagram.type == Type::kRequest) cm_.answer(datagram, Type::kRefuse, Refusal::kWrongCookie);
     return;
   }
+  cm_.begin_turn(now);
   // A stream that the application has just closed must not answer a request.
   if (datagram.type == Type::kRequest) run(now);
   const StreamName name{datagram.sender.cookie, mirrored(datagram.kind), datagram.incarnation};
@@ -161,13 +162,27 @@ void Directory::step(DirectoryEntry& entry, TimePoint now) {
 }
 
 TimePoint Directory::run(TimePoint now) {
+  cm_.begin_turn(now);
   for (const std::uint32_t id : plane_.take_notified()) wake(id);
-  while (timers_.next() <= now) step(timers_.first(), now);
+  do {
+    while (timers_.next() <= now) step(timers_.first(), now);
+    for (const std::uint32_t id : cm_.gate.admit(now)) wake(id);
+  } while (timers_.next() <= now);
+  retire_orphans();
   for (unsigned adapter = 0; adapter < wire::kMaxAdapters; ++adapter) {
     if (cm_.short_of_qps[adapter]) recycle_qp(adapter, now);
   }
   cm_.short_of_qps.reset();
-  return timers_.next();
+  return std::min(timers_.next(), cm_.gate.next());
+}
+
+void Directory::retire_orphans() {
+  assert_control_lock();
+  std::erase_if(cm_.orphans,
+                [this](const ConnectionManager::Orphan& orphan) REQUIRES(control_lock) {
+                  if (orphan.transition->done) plane_.qps.retire(*orphan.qp, false);
+                  return orphan.transition->done;
+                });
 }
 
 // The stream that has been idle longest gives up its QPs. Its next packet reconnects it.

@@ -53,6 +53,7 @@ class Directory {
   bool claim(DirectoryEntry& entry, void* context) REQUIRES(calling_thread);
   void renumber(DirectoryEntry& entry, std::uint32_t incarnation);
   void step(DirectoryEntry& entry, TimePoint now);
+  void retire_orphans();
   void recycle_qp(unsigned adapter, TimePoint now);
 
   const stream::DataPlane& plane_;

@@ -1,30 +1,40 @@
 #pragma once
 
 #include "connection/lane.h"
+#include "connection/path_search.h"
 
 namespace ibnem::connection {
 
-// Decides when a connection that a fault has moved goes back to its own ports. Only the leader
-// does, once a ping shows that they work again.
+// Finds a better path for a connection that is up: its own ports, once a fault has moved it and
+// they work again, or for the main connection any that are faster. Only the leader has one, from
+// the first time that there may be such a path.
 class Failback {
  public:
-  // Pings those ports if that is due. Returns when it next is.
-  TimePoint on_timer(const Lane& lane, TimePoint now);
-  // Whether a pong on this path calls the connection back to it.
-  [[nodiscard]] static bool leads_home(const Lane& lane, wire::Path path) {
-    return home(lane) == path;
-  }
-  // Starts the wait anew, when the connection has come up or migrated.
-  void restart(TimePoint now) { due_ = now + 2s * (1 << attempts_); }
-  // Each attempt doubles the wait for the next, so that a flapping port is soon left alone.
-  void on_attempt();
+  [[nodiscard]] static bool may_apply(const Lane& lane);
+
+  explicit Failback(TimePoint now) : since_(now) {}
+
+  // The connection has come up or migrated, and the wait starts anew.
+  void restart(TimePoint now);
+  void on_pong(const Lane& lane, wire::Path path, TimePoint now);
+  // Pings when that is due. Returns when it next needs to run.
+  TimePoint step(const Lane& lane, TimePoint now);
+  // Where to move now, if anywhere.
+  std::optional<wire::Path> take_choice(TimePoint now);
   void on_returned() { home_was_down_ = false; }
 
  private:
-  static std::optional<wire::Path> home(const Lane& lane);
+  [[nodiscard]] bool wants_home(const Lane& lane, const PathMap& paths) const;
+  [[nodiscard]] std::vector<wire::Path> targets(const Lane& lane) const;
+  [[nodiscard]] TimePoint earliest(const Lane& lane) const;
 
-  TimePoint due_{};
-  std::uint8_t attempts_ = 0;
+  std::unique_ptr<PathSearch> search_;
+  TimePoint since_;
+  TimePoint next_ping_ = kNever;  // of home, after a search in vain
+  std::uint32_t revisions_ = 0;
+  std::uint8_t rounds_ = 0;  // that the search may take
+  std::uint8_t moves_ = 0;
+  bool searched_ = false;  // in vain, since the last change
   bool home_was_down_ = false;
 };
 

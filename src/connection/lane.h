@@ -13,6 +13,7 @@ struct Lane {
   Epochs epochs;
   std::uint32_t port_generation = 0;  // of the local port, when the path was taken
   wire::Path path;
+  wire::Path home;          // where it belongs: the first of the fastest paths that it has had
   std::uint8_t number = 0;  // 0 for the main connection
   std::uint8_t mtu = 0;
 
@@ -27,7 +28,7 @@ struct Lane {
 
   void take_path(wire::Path next) {
     path = next;
-    port_generation = context.cm.generation(next.local);
+    port_generation = context.cm.generation(next);
   }
 
   // Tells the data path the QP's port and speed, which set its share of a striped read.

@@ -7,6 +7,20 @@
 
 namespace ibnem::connection {
 
+// The instants at which silent peers are probed. All peers share them, so that an idle rank wakes
+// once for all, however many they are.
+struct ProbeGrid {
+  static Duration interval_for(const Settings& settings);
+
+  [[nodiscard]] TimePoint after(TimePoint time) const {
+    const Duration past_tick = (time.time_since_epoch() + offset) % interval;
+    return time + interval - (past_tick < 0s ? past_tick + interval : past_tick);
+  }
+
+  Duration interval;
+  Duration offset;  // of the wall clock, by which the nodes' grids agree
+};
+
 // The clocks that say when a silent peer is probed, and when an unreachable one is given up.
 class Liveness {
  public:
@@ -29,9 +43,14 @@ class Liveness {
   // handshakes and loses data, and restarting the timeout each time round would never end.
   [[nodiscard]] bool is_new_outage(bool path_dead, const Settings& settings, TimePoint now) const;
 
-  // An outage lasts from the first need of a path until one has carried something.
+  // An outage lasts from the first need of a path until one has carried something. Its times
+  // are those of ConnectionManager::attentive().
   void begin_outage(TimePoint now) { outage_began_ = std::min(outage_began_, now); }
   void restart_outage(TimePoint now) { outage_began_ = now; }
+  // For time in which the peer was not even asked.
+  void excuse(Duration span) {
+    if (in_outage()) outage_began_ += span;
+  }
   void end_outage() { outage_began_ = kNever; }
   [[nodiscard]] bool in_outage() const { return outage_began_ != kNever; }
   // When the outage will have lasted so long.
@@ -39,7 +58,9 @@ class Liveness {
     return in_outage() ? outage_began_ + length : kNever;
   }
 
-  [[nodiscard]] TimePoint probe_due(const Settings& settings) const;
+  [[nodiscard]] TimePoint probe_due(const ProbeGrid& grid) const {
+    return grid.after(std::max(last_heard_, last_probe_) + grid.interval / 2);
+  }
   void on_probe(TimePoint now) { last_probe_ = now; }
 
  private:

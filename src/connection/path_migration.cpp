@@ -8,6 +8,8 @@ namespace {
 using wire::Type;
 
 constexpr unsigned kChecksBeforeReproposing = 8;
+// Proposals that go unanswered for longer, about 6 s, go on only with the probes.
+constexpr unsigned kEagerProposals = 12;
 
 }  // namespace
 
@@ -18,7 +20,11 @@ TimePoint PathMigration::on_timer(Lane& lane, TimePoint now) {
   // An adapter does not notice that its alternate has gone stale, so any change of a port has it
   // chosen anew. Nothing else replaces it, since the two ends disagree while it changes.
   if (phase_ == Phase::kArmed && revisions_ == context.revisions()) return kNever;
-  if (now < backoff_.due()) return backoff_.due();
+  const auto due = [&] {
+    return backoff_.attempts() < kEagerProposals ? backoff_.due()
+                                                 : context.cm.probe_grid().after(backoff_.due());
+  };
+  if (now < due()) return due();
 
   if (arming) {
     query(lane, now);
@@ -34,8 +40,8 @@ TimePoint PathMigration::on_timer(Lane& lane, TimePoint now) {
     proposal.serial = ++serial_;
     context.send(proposal);
   }
-  backoff_.schedule(now, context.cm.random);
-  return backoff_.due();
+  context.cm.schedule(backoff_, now);
+  return due();
 }
 
 void PathMigration::receive(Lane& lane, const wire::Datagram& datagram, TimePoint now) {
@@ -52,7 +58,7 @@ void PathMigration::receive(Lane& lane, const wire::Datagram& datagram, TimePoin
     answer.current = lane.path;
     answer.serial = datagram.serial;
     lane.context.send(answer);
-    backoff_.schedule(now, lane.context.cm.random);
+    lane.context.cm.schedule(backoff_, now);
   } else {
     lane.probe();
   }
@@ -65,7 +71,8 @@ bool PathMigration::load(Lane& lane, wire::Path path) {
   if (!port.address.migrates || port.address.adapter != lane.port().address.adapter) return false;
   const ibv_ah_attr vector = context.address_vector(path);
   // After a failure here the leader proposes again, and until then a fault means reconnecting.
-  if (!lane.qp->verbs().load_alternate(port, vector, context.cm.settings.ack_timeout)) return false;
+  if (!lane.qp->verbs().load_alternate(port, vector, ack_timeout_of(context.cm.settings)))
+    return false;
   alternate_ = path;
   revisions_ = context.revisions();
   remote_lid_ = vector.dlid;
@@ -108,8 +115,7 @@ void PathMigration::on_migrated(Lane& lane, TimePoint now) {
   ConnectionManager& cm = context.cm;
   ++cm.counters.path_migrations;
   // A failback, or a migration forced as a test, is no fault of the link that it leaves.
-  const wire::Path first = context.paths().rail(0);
-  const bool failback = alternate_.same_ports(first) && !lane.path.same_ports(first);
+  const bool failback = alternate_.same_ports(lane.home) && !lane.path.same_ports(lane.home);
   if (lane.number == 0 && !failback && cm.settings.apm_test_interval == 0) {
     context.count_fault(lane.path);
   }

@@ -11,7 +11,27 @@ using wire::Type;
 constexpr Duration kLinger = 2s;
 // A new connection keeps its QPs for long enough to carry what it was made for.
 constexpr Duration kLeastTenure = 5ms;
-constexpr unsigned kPingsAtOnce = 4;
+constexpr std::size_t kAnnouncements = 4;
+// A probe by ping tries further paths if the likeliest has not answered in so long.
+constexpr Duration kProbePatience = 100ms;
+
+std::vector<wire::Path> likeliest_paths(const PeerContext& context) {
+  std::vector<wire::Path> paths = context.paths().candidates();
+  put_likeliest_first(context, paths);
+  return paths;
+}
+
+// A large message may be registered before there is a connection. That will most likely run on
+// the best path, and otherwise on the likeliest.
+std::uint16_t guess_adapters(const PeerContext& context, TimePoint now) {
+  const auto adapter_of_first = [&](const std::vector<wire::Path>& paths) {
+    return 1U << context.cm.ports()[paths.empty() ? 0 : paths[0].local].address.adapter;
+  };
+  std::vector<wire::Path> paths = Connector::rank(context, now);
+  const unsigned best = adapter_of_first(paths);
+  put_likeliest_first(context, paths);
+  return best | adapter_of_first(paths);
+}
 
 }  // namespace
 
@@ -19,77 +39,106 @@ Peer::Peer(PeerContext context, TimePoint now)
     : context_(std::move(context)),
       main_(context_, 0),
       liveness_(now),
-      announced_revision_(context_.cm.identity().revision) {}
+      announced_revision_(context_.cm.revision()) {
+  context_.data_path.expect_adapters(guess_adapters(context_, now));
+}
 
 bool Peer::can_renumber() const {
   return context_.name.kind == wire::StreamKind::kPeer && !context_.was_up && !ended_ && !closing_;
 }
 
 void Peer::renumber(std::uint32_t incarnation) {
+  connector_.reset();
   main_.drop(State::kDown);
   context_.name.incarnation = incarnation;
 }
 
 void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
   if (datagram.refusal == wire::Refusal::kWrongCookie) {
-    on_refusal(datagram.refusal, now);
+    on_stranger(datagram, now);
     return;
   }
-  // A process's ports change their addresses, never their number.
-  if (datagram.sender.revision > context_.remote.revision() &&
-      datagram.sender.ports.size() >= context_.remote.ports().size()) {
-    context_.remote = Remote(datagram.sender);
-  }
+  const bool learned = context_.remote.learn(datagram.sender.ports);
   context_.rank = datagram.rank;
   switch (datagram.type) {
     case Type::kPing:
       context_.cm.answer(datagram, Type::kPong);
-      break;
+      return;
     case Type::kRefuse:
       if (datagram.lane == 0) on_refusal(datagram.refusal, now);
-      break;
+      return;
     case Type::kBye:
       context_.cm.answer(datagram, Type::kByeAck);
       end(concat(context_.describe(), " has closed the connection"));
-      break;
+      return;
     case Type::kByeAck:
       if (main_.state() == State::kDisconnecting) end({});
+      return;
+    case Type::kPong:
+      on_pong(datagram.path.mirrored(), now);
+      if (learned) ask_for_ports();
       break;
     default:
       if (datagram.lane == 0) {
-        const std::uint32_t epoch = main_.lane().epochs.current();
         main_.receive(datagram, now);
-        const bool accepted =
-            datagram.type == Type::kRequest && main_.lane().epochs.current() != epoch;
-        if (accepted && datagram.recovers && context_.was_up) context_.recovering = true;
       } else if (main_.state() != State::kDisconnecting) {
-        rails_.receive(main_, datagram, now);
+        if (!rails_) rails_ = std::make_unique<Rails>(main_);
+        rails_->receive(datagram, now);
       }
-      if (main_.state() == State::kDown) {
-        liveness_.on_heard(now);
-        if (!has_work_) liveness_.end_outage();
-      }
+  }
+  if (main_.state() == State::kDown) {
+    liveness_.on_heard(now);
+    if (!has_work_) liveness_.end_outage();
+  }
+}
+
+// A pong shows that its path works both ways, whichever part sent the ping.
+void Peer::on_pong(wire::Path path, TimePoint now) {
+  const PathMap paths = context_.paths();
+  if (!paths.usable(path)) return;
+  context_.cm.history.note_answer(paths, path);
+  probe_search_.reset();
+  if (connector_) connector_->on_pong(path, now);
+  main_.on_pong(path, now);
+  if (rails_) rails_->on_pong(path, now);
+}
+
+// Subnets reuse LIDs and adapters reuse QP numbers, so a stranger's refusal rules out only a path.
+// Even one at the peer's own port may have got the number in a reset, and the peer may yet call us.
+// Nobody calls a stream of MPI_Comm_connect, though.
+void Peer::on_stranger(const wire::Datagram& refusal, TimePoint now) {
+  const wire::Path path = refusal.path.mirrored();
+  const PathMap paths = context_.paths();
+  if (refusal.lane != 0 || !connector_ || !paths.usable(path)) return;
+  connector_->on_stranger(path, now);
+  cause_ = "another process answers at its address";
+  if (context_.name.kind == wire::StreamKind::kConnect && !context_.was_up &&
+      refusal.sender.ports[path.remote].gids == paths.remote[path.remote].gids) {
+    give_up(concat(cause_.c_str(), ", so it has probably ended"));
   }
 }
 
 void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   using enum wire::Refusal;
   if (refusal == kBusy) {
-    if (liveness_.in_outage()) liveness_.restart_outage(now);  // it is alive
+    if (liveness_.in_outage()) liveness_.restart_outage(context_.cm.attentive(now));  // it is alive
+    if (connector_) connector_->on_busy(now);
   } else if (refusal == kFinalizing) {
     end(concat(context_.describe(), " has already finalized"));
   } else if (refusal == kGone) {
     give_up("it has closed this connection, or given it up");
-  } else if (!context_.was_up) {
-    give_up("another process answers at its address, so it has probably ended");
   }
 }
 
 void Peer::on_main_fault(const Fault& fault, TimePoint now) {
+  using enum Connector::Cause;
+  Connector::Cause cause = fault.path_dead ? kDeadPath : kNone;
   if (main_.state() == State::kUp) {
     if (liveness_.is_new_outage(fault.path_dead, context_.cm.settings, now)) {
-      liveness_.restart_outage(now);
+      liveness_.restart_outage(context_.cm.attentive(now));
       main_.backoff().reset();
+    } else {
+      cause = kLosingPath;
     }
     if (!closing_) {
       context_.count_fault(main_.path());
@@ -99,10 +148,10 @@ void Peer::on_main_fault(const Fault& fault, TimePoint now) {
     }
     context_.recovering = true;
   }
-  liveness_.begin_outage(now);
   cause_ = fault.cause;
-  avoid_path_ = fault.path_dead;
   main_.drop(State::kError);
+  if (!connector_) connector_ = std::make_unique<Connector>(main_, now);
+  connector_->on_fault(cause);
 }
 
 void Peer::on_main_up(TimePoint now) {
@@ -119,8 +168,8 @@ void Peer::on_main_up(TimePoint now) {
   }
   context_.was_up = true;
   context_.recovering = false;
-  avoid_path_ = false;
   liveness_.on_connected(now);
+  ask_for_ports();
 }
 
 TimePoint Peer::step(TimePoint now) {
@@ -132,7 +181,7 @@ TimePoint Peer::step(TimePoint now) {
     end(concat(context_.describe(), " has failed"));
     return kNever;
   }
-  if (events.confirmed && main_.state() == State::kAccepting) main_.establish(now);
+  if (events.confirmed) main_.confirm(now);
   if (main_.take_arrival()) on_main_up(now);
   if (events.progressed) liveness_.on_progress(now);
   if (liveness_.progressed() && main_.state() == State::kUp) {
@@ -142,8 +191,16 @@ TimePoint Peer::step(TimePoint now) {
   if (main_.state() == State::kDisconnecting || (closing_ && !has_work_)) return say_goodbye(now);
 
   TimePoint next = progress_main(events, now);
-  next = std::min(next, rails_.step(main_, events, now));
-  return std::min(next, on_liveness_timer(events, now));
+  if (ended_) return kNever;
+  if (events.wants_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
+  if (rails_) next = std::min(next, rails_->step(events, now));
+  if (main_.lane().qp != nullptr) {
+    const std::uint16_t adapter = 1U << main_.lane().port().address.adapter;
+    context_.data_path.expect_adapters(rails_ ? rails_->add_adapters(adapter) : adapter);
+  }
+  announce_ports();
+  next = std::min(next, probe(events, now));
+  return std::min(next, enforce_timeout(now));
 }
 
 TimePoint Peer::progress_main(const Events& events, TimePoint now) {
@@ -157,29 +214,36 @@ TimePoint Peer::progress_main(const Events& events, TimePoint now) {
 
   const bool wanted = has_work_ || (context_.was_up && main_.state() == State::kError);
   if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
-  if (main_.lane().qp != nullptr || main_.state() == State::kConnecting) {
-    if (main_.state() != State::kUp) liveness_.begin_outage(now);
-    const TimePoint next = main_.step(now);
-    return main_.state() == State::kError ? now : next;
-  }
-  if (!wanted) return kNever;
+  const State state = main_.state();
+  if (state == State::kConnecting || (wanted && main_.lane().qp == nullptr))
+    return connect_main(now);
+  connector_.reset();
+  queued_ = false;
+  if (state == State::kDown) return kNever;
+  if (state != State::kUp) liveness_.begin_outage(context_.cm.attentive(now));
+  const TimePoint next = main_.step(now);
+  return main_.state() == state ? next : now;
+}
 
-  liveness_.begin_outage(now);
-  if (now < main_.backoff().due() && main_.state() == State::kError) return main_.backoff().due();
-  const PathMap paths = context_.paths();
-  std::optional<wire::Path> path = main_.path();
-  if (avoid_path_) {
-    path = paths.away_from(main_.path());
-  } else if (!paths.promising(*path)) {
-    const std::vector<wire::Path> candidates = paths.candidates();
-    path = candidates.empty() ? std::nullopt : std::optional(candidates.front());
+TimePoint Peer::connect_main(TimePoint now) {
+  if (!connector_) connector_ = std::make_unique<Connector>(main_, now);
+  probe_search_.reset();
+  const std::optional<Duration> waited = connector_->pass_gate(now);
+  queued_ = !waited;
+  if (!waited) return kNever;  // the directory wakes it
+  liveness_.excuse(*waited);
+  liveness_.begin_outage(context_.cm.attentive(now));
+  const TimePoint next = connector_->step(now);
+  if (!connector_->take_doubt(now)) return next;
+  if (context_.paths().nothing_shared()) {
+    give_up(concat("the two nodes share no kind of network. ", context_.describe_ports(),
+                   ". Compare DEVICES and GID_INDEX on both"));
+  } else {
+    context_.cm.log.say_limited(concat("may share no network with ", context_.describe(),
+                                       ", and goes on trying. ", context_.describe_ports(), "."),
+                                now);
   }
-  if (!path) {
-    if (cause_.empty()) cause_ = "no active port here has the link layer of one of its ports";
-    return kNever;  // a port event brings us back
-  }
-  main_.open(*path, now);
-  return main_.backoff().due();
+  return now;
 }
 
 TimePoint Peer::say_goodbye(TimePoint now) {
@@ -188,7 +252,8 @@ TimePoint Peer::say_goodbye(TimePoint now) {
       end({});
       return kNever;
     }
-    rails_.drop_all();
+    connector_.reset();
+    if (rails_) rails_->drop_all();
     main_.drop(State::kDisconnecting);
     main_.backoff().reset();
     liveness_.restart_outage(now);  // its clock now times the goodbye
@@ -201,65 +266,79 @@ TimePoint Peer::say_goodbye(TimePoint now) {
   flow::Backoff& backoff = main_.backoff();
   if (now >= backoff.due()) {
     context_.send(context_.datagram(Type::kBye, main_.path()));
-    const std::vector<wire::Path> paths = context_.paths().candidates();
-    if (backoff.attempts() > 0 && !paths.empty()) {
+    const auto paths =
+        backoff.attempts() > 0 ? likeliest_paths(context_) : std::vector<wire::Path>{};
+    if (!paths.empty()) {
       context_.send(context_.datagram(Type::kBye, paths[backoff.attempts() % paths.size()]));
     }
-    backoff.schedule(now, context_.cm.random);
+    context_.cm.schedule(backoff, now);
   }
   return std::min(backoff.due(), goodbye_ends);
 }
 
-void Peer::ping_everywhere() {
-  const std::vector<wire::Path> paths = context_.paths().candidates();
-  for (std::size_t i = 0; i < std::min<std::size_t>(kPingsAtOnce, paths.size()); ++i) {
-    context_.send(context_.datagram(Type::kPing, paths[pings_++ % paths.size()]));
+// Every datagram lists our ports, the one that changed last first, so a ping tells the peer.
+void Peer::announce_ports() {
+  const std::uint16_t revision = context_.cm.revision();
+  if (std::exchange(announced_revision_, revision) == revision || !context_.was_up) return;
+  std::vector<wire::Path> paths = likeliest_paths(context_);
+  const PathMap map = context_.paths();
+  sort_by(paths, [&](wire::Path path) { return path != main_.path() || !map.promising(path); });
+  paths.resize(std::min(paths.size(), kAnnouncements));
+  for (const wire::Path path : paths) context_.ping(path);
+}
+
+// A card or a datagram may have had no room for all the peer's ports. A pong lists the next.
+void Peer::ask_for_ports() const {
+  if (main_.state() == State::kUp && context_.remote.first_unknown() != wire::kMaxPorts) {
+    context_.ping(main_.path());
   }
 }
 
-TimePoint Peer::on_liveness_timer(const Events& events, TimePoint now) {
-  const Settings& settings = context_.cm.settings;
+TimePoint Peer::probe(const Events& events, TimePoint now) {
+  const bool idle = main_.state() == State::kDown && !connector_;
   // Nobody waits for this peer, so it may exit without being missed.
-  if (!context_.was_up && !has_work_ && !events.watched && main_.state() == State::kDown) {
+  const bool unwatched = idle && !context_.was_up && !events.watched;
+  if (unwatched) {
     liveness_.end_outage();
     liveness_.on_heard(now);
   }
-  // Every datagram lists our ports, so a ping tells the peer that they changed.
-  const std::uint32_t revision = context_.cm.identity().revision;
-  if (std::exchange(announced_revision_, revision) != revision && context_.was_up) {
-    pings_ = 0;
-    ping_everywhere();
-  }
-  if (now >= liveness_.probe_due(settings)) {
+  if (!idle || unwatched || (probe_search_ && probe_search_->outdated())) probe_search_.reset();
+  const ProbeGrid grid = context_.cm.probe_grid();
+  if (now >= liveness_.probe_due(grid)) {
     liveness_.on_probe(now);
     if (main_.state() == State::kUp) {
       main_.lane().probe();
-    } else if (main_.state() == State::kDown) {
-      liveness_.begin_outage(now);
-      ping_everywhere();
+      ask_for_ports();
+    } else if (idle && !probe_search_) {
+      liveness_.begin_outage(context_.cm.attentive(now));
+      const std::vector<wire::Path> paths = likeliest_paths(context_);
+      if (!paths.empty()) context_.ping(paths.front());
+      probe_search_ = std::make_unique<PathSearch>(context_, paths, now + kProbePatience,
+                                                   PathSearch::Options{});
     }
   }
-  const TimePoint deadline =
-      main_.state() == State::kUp
-          ? kNever
-          : liveness_.outage_reaches(std::chrono::seconds(settings.recovery_timeout));
-  if (now < deadline) return std::min(liveness_.probe_due(settings), deadline);
+  return std::min(liveness_.probe_due(grid), probe_search_ ? probe_search_->step(now) : kNever);
+}
 
+TimePoint Peer::enforce_timeout(TimePoint now) {
+  if (main_.state() == State::kUp || queued_ || !liveness_.in_outage()) return kNever;
+  const std::uint64_t seconds = context_.cm.settings.recovery_timeout;
+  const Duration left =
+      liveness_.outage_reaches(std::chrono::seconds(seconds)) - context_.cm.attentive(now);
+  if (left > 0s) return now + left;
   const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
-  give_up(concat("no path to it has worked for ", settings.recovery_timeout, " s (",
-                 cause.empty() ? "it does not answer" : cause.c_str(),
-                 "). Check that it runs and that the fabric joins both nodes; to wait longer, "
-                 "raise ",
+  give_up(concat("no path to it has worked for ", seconds, " s (",
+                 cause.empty() ? "it does not answer" : cause.c_str(), "). ",
+                 context_.was_up ? "" : concat(context_.describe_ports(), ". "),
+                 "Check that it runs and that the fabric joins both nodes; to wait longer, raise ",
                  kSettingPrefix, "RECOVERY_TIMEOUT"));
   return kNever;
 }
 
 void Peer::give_up(const std::string& cause) {
-  std::string tried;
-  for (unsigned rail = 0; rail < context_.paths().rail_count(); ++rail) {
-    tried += concat(rail == 0 ? "" : ", ", context_.describe(context_.paths().rail(rail)));
-  }
-  const std::string message = concat("gave up on ", context_.describe(), " (", tried, "): ", cause);
+  const std::string tried = context_.describe_paths();
+  const std::string message = concat("gave up on ", context_.describe(),
+                                     tried.empty() ? "" : concat(" (", tried, ")"), ": ", cause);
   // A stale request can leave a stream that nobody here ever wanted, and that is no loss.
   const bool mattered = context_.was_up || has_work_ || main_.lane().epochs.current() == 0;
   if (mattered && !closing_) {
@@ -279,14 +358,15 @@ bool Peer::idle(TimePoint now) const {
 }
 
 void Peer::give_up_qps() {
-  rails_.release_all(main_);
+  if (rails_) rails_->release_all();
   main_.release(main_.path());
   liveness_.end_outage();
   ++context_.cm.counters.connections_recycled;
 }
 
 void Peer::end(std::string cause) {
-  rails_.drop_all();
+  connector_.reset();
+  if (rails_) rails_->drop_all();
   main_.drop(State::kDown);
   cause_ = std::move(cause);
   ended_ = true;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "connection/connector.h"
 #include "connection/liveness.h"
 #include "connection/rails.h"
 
@@ -36,29 +37,36 @@ class Peer {
   [[nodiscard]] const Note& cause() const { return cause_; }
 
  private:
+  void on_pong(wire::Path path, TimePoint now);
+  void on_stranger(const wire::Datagram& refusal, TimePoint now);
   void on_refusal(wire::Refusal refusal, TimePoint now);
   void on_main_fault(const Fault& fault, TimePoint now);
   void on_main_up(TimePoint now);
 
   TimePoint progress_main(const Events& events, TimePoint now);
-  TimePoint on_liveness_timer(const Events& events, TimePoint now);
+  TimePoint connect_main(TimePoint now);
+  TimePoint probe(const Events& events, TimePoint now);
+  TimePoint enforce_timeout(TimePoint now);
   TimePoint say_goodbye(TimePoint now);
-  void ping_everywhere();
+  void announce_ports();
+  void ask_for_ports() const;
   void give_up(const std::string& cause);
   void end(std::string cause);
 
   PeerContext context_;
   Connection main_;
-  Rails rails_;
-  Note cause_;  // of the present outage, or of the end
+  // Each of these three exists only while it has work, or from its first.
+  std::unique_ptr<Connector> connector_;
+  std::unique_ptr<Rails> rails_;
+  std::unique_ptr<PathSearch> probe_search_;  // for a sign of life, while there is no QP to probe
+  Note cause_;                                // of the present outage, or of the end
   [[no_unique_address]] Liveness liveness_;
-  std::uint32_t announced_revision_;  // of our ports, as the peer was last told
-  std::uint8_t pings_ = 0;
-  bool avoid_path_ = false;  // the last main QP found its path dead
-  bool has_work_ = false;
-  bool closing_ = false;
-  bool migration_test_due_ = false;
-  bool ended_ = false;
+  std::uint16_t announced_revision_;  // of our ports, as the peer was last told
+  bool has_work_ : 1 = false;
+  bool closing_ : 1 = false;
+  bool queued_ : 1 = false;  // at the handshake gate
+  bool migration_test_due_ : 1 = false;
+  bool ended_ : 1 = false;
 };
 
 }  // namespace ibnem::connection

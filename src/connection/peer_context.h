@@ -38,10 +38,10 @@ struct PeerContext {
 
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
-  [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports()}; }
+  [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports(), leader()}; }
   // Changes whenever a port of either end does.
   [[nodiscard]] std::uint32_t revisions() const {
-    return cm.identity().revision + remote.revision();
+    return static_cast<std::uint32_t>(cm.revision()) << 16 | remote.revision();
   }
   [[nodiscard]] ibv_ah_attr address_vector(wire::Path path) const {
     return verbs::address_vector(cm.ports()[path.local], path.local_bits,
@@ -51,12 +51,19 @@ struct PeerContext {
   void send(const wire::Datagram& datagram) const {
     cm.send(datagram, name.peer_cookie, remote.ports());
   }
+  // A speculative one may well lead nowhere, and need not hurry.
+  void ping(wire::Path path, bool speculative = false) const {
+    cm.send(datagram(wire::Type::kPing, path), name.peer_cookie, remote.ports(), speculative);
+  }
   // Lets the counter file say which link failed.
   void count_fault(wire::Path path) const;
 
   // "rank 5 on node18", and "mlx5_0:1 to LID 12".
   [[nodiscard]] std::string describe() const;
   [[nodiscard]] std::string describe(wire::Path path) const;
+  // The likeliest path from each of our ports, and the ports of both ends.
+  [[nodiscard]] std::string describe_paths() const;
+  [[nodiscard]] std::string describe_ports() const;
 };
 
 }  // namespace ibnem::connection

@@ -1,39 +1,35 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <memory>
-#include <span>
-#include <string_view>
 
 #include "wire/identity.h"
 
 namespace ibnem::connection {
 
-// What a stream keeps of its peer's identity. The key is part of the stream's name.
+// What a stream keeps of its peer's identity: the host and the ports, in their wire format, which
+// takes a fraction of the room. The cookie is part of the stream's name.
 class Remote {
  public:
-  // The identity must be valid.
-  explicit Remote(const wire::Identity& identity)
-      : ports_(std::make_unique<wire::PortAddress[]>(identity.ports.size())),
-        revision_(identity.revision),
-        port_count_(identity.ports.size()) {
-    std::copy(identity.ports.begin(), identity.ports.end(), ports_.get());
-    host_size_ = identity.host.copy(host_.data(), host_.size());
-  }
+  explicit Remote(const wire::Identity& identity) { store(identity.host, identity.ports); }
 
-  [[nodiscard]] std::span<const wire::PortAddress> ports() const {
-    return {ports_.get(), port_count_};
-  }
-  [[nodiscard]] std::string_view host() const { return {host_.data(), host_size_}; }
-  [[nodiscard]] std::uint32_t revision() const { return revision_; }
+  // Takes up the ports that are new or newer in `ports`. Returns whether there were any.
+  bool learn(const std::vector<wire::PortAddress>& ports);
+
+  [[nodiscard]] std::vector<wire::PortAddress> ports() const;
+  [[nodiscard]] std::string_view host() const;
+  // Changes whenever learn() returns true.
+  [[nodiscard]] std::uint16_t revision() const { return revision_; }
+  // kMaxPorts if all are known.
+  [[nodiscard]] std::uint8_t first_unknown() const { return first_unknown_; }
 
  private:
-  std::unique_ptr<wire::PortAddress[]> ports_;
-  std::array<char, wire::kMaxHostName> host_{};
-  std::uint32_t revision_;
-  std::uint8_t port_count_;
+  void store(std::string_view host, const std::vector<wire::PortAddress>& ports);
+
+  std::unique_ptr<std::byte[]> bytes_;  // the host, and then the ports
+  std::uint16_t size_ = 0;
+  std::uint16_t revision_ = 0;
   std::uint8_t host_size_ = 0;
+  std::uint8_t first_unknown_ = 0;
 };
 
 }  // namespace ibnem::connection

@@ -38,7 +38,7 @@ std::uint32_t send_budget(const ibv_device_attr& limits, const MemoryPlan& plan)
 
 // How many QPs must stay free for uses more pressing than this one.
 int qps_to_spare(const verbs::Device& device, Purpose purpose) {
-  const int usable = device.limits().max_qp - device.limits().phys_port_cnt;
+  const int usable = device.qp_share() - device.limits().phys_port_cnt;
   if (purpose == Purpose::kEssential) return 0;
   return purpose == Purpose::kFirst ? std::min(usable / 2, 2) : std::max(usable / 2, 4);
 }
@@ -133,7 +133,7 @@ Result<RcQp*> Hca::create_qp(Purpose purpose) {
   if (state_ != State::kOpen) return Error{concat(name_, " has failed")};
   if (device_->spare_queue_pairs() <= qps_to_spare(*device_, purpose)) {
     return Error{
-        concat(name_, " has too few of its ", device_->limits().max_qp, " queue pairs left")};
+        concat(name_, " has too few of this rank's ", device_->qp_share(), " queue pairs left")};
   }
   ibv_qp_init_attr wanted{};
   wanted.send_cq = wanted.recv_cq = cq_->get();

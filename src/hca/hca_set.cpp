@@ -10,10 +10,10 @@ constexpr int kReadDepth = 16;
 }  // namespace
 
 HcaSet::HcaSet(verbs::Devices devices, const Settings& settings, const MemoryPlan& plan,
-               unsigned rank_on_node, DataMutex& mutex, SendPool& send_pool,
+               unsigned rank_on_node, int ranks_on_node, DataMutex& mutex, SendPool& send_pool,
                const std::vector<EventFd>& services)
     : plan_(plan),
-      tuning_{settings.relaxed_ordering, rank_on_node,
+      tuning_{settings.relaxed_ordering, rank_on_node, ranks_on_node,
               std::make_shared<verbs::PinBudget>(plan.binding_limit)},
       mutex_(mutex),
       send_pool_(send_pool),

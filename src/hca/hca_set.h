@@ -10,7 +10,7 @@ class HcaSet final : public QpSource {
  public:
   // `services` wake the adapters' threads.
   HcaSet(verbs::Devices devices, const Settings& settings, const MemoryPlan& plan,
-         unsigned rank_on_node, DataMutex& mutex, SendPool& send_pool,
+         unsigned rank_on_node, int ranks_on_node, DataMutex& mutex, SendPool& send_pool,
          const std::vector<EventFd>& services);
 
   [[nodiscard]] auto begin() const { return hcas_.begin(); }

@@ -60,22 +60,21 @@ Status UdQp::post_receive(std::size_t index) {
   return verbs::check(ibv_post_recv(qp_->get(), &request, &rejected), "ibv_post_recv");
 }
 
-void UdQp::send(std::span<const std::byte> bytes, ibv_ah_attr vector, std::uint32_t qpn) {
+void UdQp::send(std::span<const std::byte> bytes, std::shared_ptr<ibv_ah> address,
+                std::uint32_t qpn) {
   reap();
   auto* const vacant = std::find(sending_.begin(), sending_.end(), nullptr);
   if (broken_ || vacant == sending_.end()) return;
-  verbs::AddressHandle handle(ibv_create_ah(qp_->get()->pd, &vector));
-  if (!handle) return;
 
   const std::size_t index = kReceives + (vacant - sending_.begin());
   std::memcpy(buffer_at(index), bytes.data(), bytes.size());
   ibv_sge buffer = segment(index, bytes.size());
   ibv_send_wr request{WrId::datagram(WrId::Kind::kDatagramSend, index).bits(), nullptr, &buffer, 1,
                       IBV_WR_SEND};
-  request.wr.ud = {handle.get(), qpn, verbs::QueuePair::kQkey};
+  request.wr.ud = {address.get(), qpn, verbs::QueuePair::kQkey};
   ibv_send_wr* rejected = nullptr;
   broken_ = ibv_post_send(qp_->get(), &request, &rejected) != 0;
-  if (!broken_) *vacant = std::move(handle);
+  if (!broken_) *vacant = std::move(address);
 }
 
 void UdQp::reap() {

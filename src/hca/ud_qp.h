@@ -25,7 +25,7 @@ class UdQp {
   [[nodiscard]] bool needs_restart() const { return broken_ || qp_->events.failure != nullptr; }
 
   // A datagram may be lost anywhere, so callers resend on a timer, and this reports nothing.
-  void send(std::span<const std::byte> bytes, ibv_ah_attr vector, std::uint32_t qpn);
+  void send(std::span<const std::byte> bytes, std::shared_ptr<ibv_ah> address, std::uint32_t qpn);
   // What has arrived.
   std::vector<std::vector<std::byte>> receive();
 
@@ -47,7 +47,7 @@ class UdQp {
 
   std::unique_ptr<memory::PinnedPages> pages_;
   std::unique_ptr<verbs::CompletionQueue> cq_;
-  std::array<verbs::AddressHandle, kSends> sending_;  // set while its buffer is in flight
+  std::array<std::shared_ptr<ibv_ah>, kSends> sending_;  // set while its buffer is in flight
   std::unique_ptr<verbs::QueuePair> qp_;
   std::vector<std::vector<std::byte>> inbox_;
   bool broken_ = false;

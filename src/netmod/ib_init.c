@@ -44,8 +44,12 @@ int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card
 static int get_business_card(int rank, char** value, int* room) {
   (void)rank;
   if (MPID_nem_ib_endpoint == NULL) return MPID_nem_ib_report(MPI_ERR_OTHER, absence);
-  if (MPL_str_add_string_arg(value, room, CARD_KEY, ibnem_card(MPID_nem_ib_endpoint)) ==
-      MPL_SUCCESS) {
+  /* A port name has far less room than the launcher's store, and so lists fewer ports. The key
+   * takes two separators, and MPL wants a byte to spare beside the terminator. */
+  char card[1024];
+  const int size = MPL_MIN(*room - (int)sizeof CARD_KEY - 3, (int)sizeof card);
+  if (size > 0 && ibnem_write_card(MPID_nem_ib_endpoint, card, size) &&
+      MPL_str_add_string_arg(value, room, CARD_KEY, card) == MPL_SUCCESS) {
     return MPI_SUCCESS;
   }
   return MPID_nem_ib_report(MPI_ERR_OTHER, "ibnem: the launcher has no room for our address.");

@@ -14,28 +14,30 @@ constexpr std::uint64_t kGiB = 1024 * kMiB;
 constexpr auto kSettings = std::to_array<Setting>({
     {"DEVICES", &Settings::devices, "",
      "Adapters or ports to use, such as mlx5_0 or mlx5_0:1,mlx5_1:1. A leading ^ excludes the "
-     "list. Empty: every active InfiniBand port, else every active RoCE port."},
+     "list. Empty: every port, and each pair of ranks takes the fastest that reach each other."},
     {"PORT", Number{&Settings::port, 1, 255}, "auto",
      "Use only the port with this number on each adapter."},
-    {"MAX_ADAPTERS", Number{&Settings::max_adapters, 1, 4}, "4",
-     "The most adapters that one process uses."},
+    {"MAX_ADAPTERS", Number{&Settings::max_adapters, 1, 16}, "16",
+     "The most adapters that one process uses, the fastest first. One message is striped over at "
+     "most four."},
     {"MAX_PORTS", Number{&Settings::max_ports, 1, 8}, "8",
      "The most ports that one process uses on each adapter."},
     {"NEAREST_FIRST", &Settings::nearest_first, "on",
      "Each rank starts with the adapter nearest its cores, and ranks take turns among equally near "
-     "ones. Switch it off if adapters of one node cannot reach each other."},
+     "ones. off: adapters of equal speed keep the kernel's order."},
     {"GID_INDEX", Number{&Settings::gid_index, 0, 255}, "auto",
-     "GID table entry to use. auto prefers RoCE v2 over IPv4, then routed v2 over IPv6, then the "
-     "rest."},
+     "GID table entry to use. auto takes one that reaches the peer: RoCE v2 over IPv4 if it can, "
+     "then routed v2 over IPv6, then the rest."},
     {"PKEY", Number{&Settings::pkey, 1, 0xffff}, "auto",
      "Partition key to use, by value. auto takes the first key with full membership."},
     {"MTU", Choice{&Settings::mtu, "auto,256,512,1024,2048,4096"}, "auto",
      "Largest path MTU. Two processes use the smallest of their ports' and their settings."},
     {"SERVICE_LEVEL", Number{&Settings::service_level, 0, 15}, "0",
      "Service level of all traffic."},
-    {"TRAFFIC_CLASS", Number{&Settings::traffic_class, 0, 255}, "0",
+    {"TRAFFIC_CLASS", Number{&Settings::traffic_class, 0, 255}, "auto",
      "Traffic class of routed packets. On RoCE v2 it is four times the DSCP that selects the "
-     "switches' lossless queue."},
+     "switches' lossless queue. auto is 106 on RoCE, which is DSCP 26 with ECN, and 0 on "
+     "InfiniBand."},
     {"SRQ_SIZE", Number{&Settings::srq_size, 2, 65536}, "128",
      "Receives that each adapter's shared receive queue holds at first, and when traffic is "
      "light."},
@@ -70,13 +72,15 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"RELAXED_ORDERING", &Settings::relaxed_ordering, "on",
      "Lets the adapter reorder its PCIe transfers within a message, which some processors need for "
      "full bandwidth."},
-    {"QPS_PER_PORT", Number{&Settings::qps_per_port, 1, 4}, "1",
-     "Queue pairs on each port over which a large message is striped."},
+    {"QPS_PER_PORT", Number{&Settings::qps_per_port, 1, 4}, "auto",
+     "Queue pairs on each port over which a large message is striped. auto is one for every 280 "
+     "Gb/s or part of it, on each member of a bond."},
     {"APM", &Settings::apm, "on", "Automatic path migration, wherever a second path exists."},
     {"APM_TEST_INTERVAL", Number{&Settings::apm_test_interval, 0, 1000000000}, "0",
      "To test a fabric, force a path migration after every so many packets to a peer. 0 is never."},
-    {"ACK_TIMEOUT", Number{&Settings::ack_timeout, 1, 31}, "14",
-     "The adapter resends after 4.096 microseconds times two to this power."},
+    {"ACK_TIMEOUT", Number{&Settings::ack_timeout, 1, 31}, "auto",
+     "The adapter resends after 4.096 microseconds times two to this power. auto is 18, about a "
+     "second, or as little as 14 if the retries would take over a quarter of RECOVERY_TIMEOUT."},
     {"RETRY_COUNT", Number{&Settings::retry_count, 0, 7}, "6",
      "Resends after which the adapter calls a path dead. With 7, Soft-RoCE never does."},
     {"RECOVERY_TIMEOUT", Number{&Settings::recovery_timeout, 1, 1000000}, "60",

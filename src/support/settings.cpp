@@ -48,6 +48,16 @@ bool takes_auto(const Setting& setting) {
 
 }  // namespace
 
+// UCX waits a second, and NCCL longer, since a congested fabric can hold a packet for that long.
+std::uint8_t ack_timeout_of(const Settings& settings) {
+  if (settings.ack_timeout != kAuto) return settings.ack_timeout;
+  constexpr std::uint8_t kLeast = 14;
+  const std::uint64_t most_ns = settings.recovery_timeout * 1'000'000'000 / 4;
+  std::uint8_t power = 18;
+  while (power > kLeast && (4096ULL << power) * (settings.retry_count + 1) > most_ns) --power;
+  return power;
+}
+
 std::string Setting::valid_forms() const {
   if (std::holds_alternative<std::string Settings::*>(target)) return "text";
   if (std::holds_alternative<bool Settings::*>(target)) return "on or off";

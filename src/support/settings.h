@@ -55,6 +55,9 @@ struct Settings {
   std::vector<std::string> origins;
 };
 
+// ACK_TIMEOUT, with auto worked out.
+std::uint8_t ack_timeout_of(const Settings& settings);
+
 struct Setting {
   struct Number {
     std::uint64_t Settings::*member;

@@ -86,6 +86,15 @@ void ibnem_destroy(ibnem_endpoint* endpoint) {
   if (owned) guarded([&] { self(endpoint).finalize(); });
 }
 
+int ibnem_write_card(ibnem_endpoint* endpoint, char* to, size_t size) {
+  return guarded(0, [&] {
+    const std::string card = size != 0 ? self(endpoint).card_within(size - 1) : "";
+    if (card.size() >= size || !ibnem::wire::decode_card(card)) return 0;
+    std::memcpy(to, card.c_str(), card.size() + 1);
+    return 1;
+  });
+}
+
 const char* ibnem_card(ibnem_endpoint* endpoint) {
   return self(endpoint).card().c_str();
 }

@@ -1,36 +1,49 @@
 #include "transport/control.h"
 
 namespace ibnem::transport {
+namespace {
+
+Duration wall_clock_offset() {
+  return std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
+}
+
+}  // namespace
 
 Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
                  std::vector<verbs::Port> ports, stream::StreamTable& streams, hca::HcaSet& hcas,
-                 Progress& progress)
+                 Progress& progress, const EventFd& wakeup)
     : hcas_(hcas),
       plane_{streams, hcas},
       housekeeping_(streams, hcas, progress),
       watchdog_fd_(progress.watchdog.fd()),
-      channel_(ports.size()),
+      channel_(ports.size(), wakeup),
       cm(settings, counters, log, channel_, std::move(ports),
          {random_cookie(), host_name(), ibnem_group_hash(config.group), config.rank,
-          random_cookie()}),
+          random_cookie(), wall_clock_offset()}),
       directory(plane_, cm) {
   for (const auto& hca : hcas) {
     watchers_.emplace_back(*hca, HcaWatcher::Parts{hcas, housekeeping_, channel_, cm, directory});
   }
 }
 
-// The other adapters stay in standby. Opening the first at once shows a lack of memory at the
-// start.
+// Only the first adapter that can start gets its queues now, which shows a lack of memory at once.
+// The others stay in standby. One that cannot start is tried again later, and peers pass it over.
 Status Control::open_adapters() {
-  for (HcaWatcher& watcher : watchers_) {
-    if (auto status = watcher.open(); !status) return status;
+  Status first_failure;
+  bool started = false;
+  for (unsigned adapter = 0; adapter < watchers_.size(); ++adapter) {
+    Status status = watchers_[adapter].open();
+    if (status && !started) status = hcas_.open(hcas_[adapter]);
+    started = started || status;
+    if (first_failure) first_failure = status;
   }
-  if (auto status = hcas_.open(hcas_[0]); !status) return status;
+  if (!started) return first_failure;
   return housekeeping_.grow_send_pool();
 }
 
 Wait Control::serve(unsigned adapter, const Wait& woken) {
   const ControlGuard guard(mutex);
+  for (const std::uint32_t id : channel_.collect()) directory.wake(id);
   const TimePoint repair_due = watchers_[adapter].serve(woken, Clock::now());
   if (woken.fired(watchdog_fd_)) housekeeping_.on_watchdog();
   TimePoint due = directory.run(Clock::now());

@@ -10,7 +10,7 @@ class Control {
  public:
   Control(const ibnem_config& config, const Settings& settings, Log& log,
           std::vector<verbs::Port> ports, stream::StreamTable& streams, hca::HcaSet& hcas,
-          Progress& progress);
+          Progress& progress, const EventFd& wakeup);
 
   // Before the service threads start.
   Status open_adapters() REQUIRES(control_lock);

@@ -13,11 +13,12 @@ Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selecti
       log_(config.rank, host_name()),
       wakeups_(std::move(wakeups)),
       shared_(config, settings_, plan.send, wakeups_.front()),
-      hcas_(std::move(selection.devices), settings_, plan, config.rank_on_node, shared_.mutex,
-            shared_.send_pool, wakeups_),
+      hcas_(std::move(selection.devices), settings_, plan, config.rank_on_node,
+            config.ranks_on_node, shared_.mutex, shared_.send_pool, wakeups_),
       streams_(shared_),
       progress_(streams_, hcas_, std::move(watchdog), wakeups_.back()),
-      control_(config, settings_, log_, std::move(selection.ports), streams_, hcas_, progress_),
+      control_(config, settings_, log_, std::move(selection.ports), streams_, hcas_, progress_,
+               wakeups_.front()),
       registrar_(hcas_, settings_),
       idleness_(config.ranks_on_node > 1 &&
                 static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()) {}
@@ -70,6 +71,11 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
     threads_.push_back(std::move(*thread));
   }
   return {};
+}
+
+std::string Endpoint::card_within(std::size_t room) {
+  const ControlGuard guard(control_.mutex);
+  return wire::encode_card(control_.cm.identity(), std::min(room, wire::kMaxCard));
 }
 
 bool Endpoint::has_streams() {

@@ -44,6 +44,7 @@ class Endpoint : public ibnem_endpoint {
   void sleep(Duration longest) { progress_.sleep(longest); }
 
   [[nodiscard]] const std::string& card() const { return card_; }
+  std::string card_within(std::size_t room);
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Log& log() const { return log_; }
   // Any thread may call it.

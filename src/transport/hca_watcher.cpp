@@ -169,12 +169,12 @@ void HcaWatcher::repair_cm_qp(unsigned port) {
   cm_cq_failed_.reset(port);
   hca::UdQp* qp = parts_.channel.qp(port);
   const verbs::Port& state = parts_.cm.ports()[port];
-  if (qp == nullptr) {
-    // Its number changes, and the streams tell their peers.
-    if (open_cm_qp(port)) parts_.directory.wake_all();
-  } else if (qp->needs_restart() && state.address.active) {
-    qp->restart(state).ignore();  // on failure it asks for another
-  }
+  if (qp != nullptr && (!qp->needs_restart() || !state.address.active || qp->restart(state)))
+    return;
+  // Some drivers cannot restart a QP. A new one has another number, and the streams tell their
+  // peers.
+  parts_.channel.close(port);
+  if (open_cm_qp(port)) parts_.directory.wake_all();
 }
 
 void HcaWatcher::refresh_ports() {
@@ -185,10 +185,11 @@ void HcaWatcher::refresh_ports() {
             ? verbs::query_port(*hca_.device(), before.number, parts_.cm.settings)
             : verbs::Port{.trouble = "its adapter has failed"};
     if (!parts_.cm.update_port(port, queried)) continue;
+    parts_.channel.forget_addresses(port);
     hca::UdQp* qp = parts_.channel.qp(port);
     const verbs::Port& after = parts_.cm.ports()[port];
-    if (qp != nullptr && after.pkey_index != before.pkey_index) {
-      qp->restart(after).ignore();  // on failure it asks for another
+    if (qp != nullptr && after.pkey_index != before.pkey_index && !qp->restart(after)) {
+      repair_cm_qp(port);
     }
     parts_.directory.wake_all();
   }
@@ -202,6 +203,8 @@ void HcaWatcher::take_out_of_use(TimePoint now) {
       now);
   had_queues_ = hca_.state() == State::kOpen;
   hca_.suspend();
+  parts_.channel.await_transitions(hca_.index());
+  for (const std::uint32_t id : parts_.channel.collect()) parts_.directory.wake(id);
   for (const unsigned port : ports_) parts_.cm.strand_qps(port);
   parts_.directory.wake_all();
   refresh_ports();

@@ -3,7 +3,9 @@
 #include <glob.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "support/system.h"
 #include "support/text.h"
@@ -20,6 +22,11 @@ bool any_file_matches(const std::string& pattern) {
 
 bool forbidden(const std::string& path, int mode) {
   return access(path.c_str(), mode) != 0 && (errno == EACCES || errno == EPERM);
+}
+
+std::string sysfs_root() {
+  const char* path = std::getenv("SYSFS_PATH");  // as libibverbs does
+  return path != nullptr ? path : "/sys";
 }
 
 // Refused the device's file, libibverbs tries another path, and reports that one's absence.
@@ -54,14 +61,25 @@ void attract_pages(const Devices& devices, void* start, std::size_t bytes) {
 Result<std::vector<std::string>> list_devices() {
   int count = 0;
   const DeviceList list(ibv_get_device_list(&count));
-  if (!list || count == 0) {
-    const char* sys = std::getenv("SYSFS_PATH");  // as libibverbs does
-    return explain_absence(sys != nullptr ? sys : "/sys", "/dev");
-  }
+  if (!list || count == 0) return explain_absence(sysfs_root(), "/dev");
   std::vector<std::string> names;
   names.reserve(count);
   for (int i = 0; i < count; ++i) names.emplace_back(ibv_get_device_name(list.get()[i]));
   return names;
+}
+
+unsigned count_ports(const std::string& name) {
+  const std::string folder = concat(sysfs_root(), "/class/infiniband/", name, "/ports/");
+  unsigned count = 0;
+  while (std::ifstream(concat(folder, count + 1, "/rate"))) ++count;
+  return count;
+}
+
+// A share that would not hold the UD QPs and two more could never connect all its peers. Then the
+// ranks take what they can get, which works if not all of them use this adapter.
+int Device::qp_share() const {
+  const int share = limits_.max_qp / std::max(tuning.ranks_on_node, 1);
+  return share >= limits_.phys_port_cnt + 2 ? share : limits_.max_qp;
 }
 
 Result<std::shared_ptr<Device>> Device::open(const std::string& name) {

@@ -20,6 +20,7 @@ class Device {
   struct Tuning {
     bool relaxed_ordering = false;
     unsigned rank_on_node = 0;          // spreads a node's interrupts over the completion vectors
+    int ranks_on_node = 1;              // which share max_qp
     std::shared_ptr<PinBudget> budget;  // of all adapters; null for none
   };
   Tuning tuning;
@@ -30,7 +31,9 @@ class Device {
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   [[nodiscard]] const Locality& locality() const { return locality_; }
   [[nodiscard]] int queue_pairs() const { return queue_pairs_; }
-  [[nodiscard]] int spare_queue_pairs() const { return limits_.max_qp - queue_pairs_; }
+  // max_qp is the adapter's, so each of the node's ranks keeps to its part of it.
+  [[nodiscard]] int qp_share() const;
+  [[nodiscard]] int spare_queue_pairs() const { return qp_share() - queue_pairs_; }
 
  private:
   friend class DeviceQp;
@@ -48,6 +51,8 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 
 // The names of this node's adapters, or why there are none.
 Result<std::vector<std::string>> list_devices();
+// As sysfs has it, which takes no opening. 0 if it does not say.
+unsigned count_ports(const std::string& name);
 // Why libibverbs lists no adapter, given where /sys and /dev are.
 Error explain_absence(const std::string& sys, const std::string& dev);
 

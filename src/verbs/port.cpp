@@ -5,12 +5,45 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <fstream>
+#include <utility>
 #include <vector>
 
 #include "support/text.h"
+#include "wire/port_list.h"
 
 namespace ibnem::verbs {
 namespace {
+
+// DSCP 26 with ECN, as UCX has it, which many sites' switches put in the lossless queue.
+constexpr std::uint8_t kRoceTrafficClass = 106;
+constexpr unsigned kMostMembers = 16;
+
+// The first word of a file in sysfs, or nothing.
+template <typename T>
+T read_word(const std::string& path) {
+  T word{};
+  std::ifstream(path) >> word;
+  return word;
+}
+
+std::string sysfs_folder(const Device& device, const Port& port) {
+  return concat(device.context()->device->ibdev_path, "/ports/", port.number);
+}
+
+// How many links carry a RoCE port's traffic. The kernel counts them only for 802.3ad, so any other
+// bond passes for one link.
+std::uint8_t bond_members(const Device& device, const Port& port) {
+  auto interface = read_word<std::string>(
+      concat(sysfs_folder(device, port), "/gid_attrs/ndevs/", port.gid_indexes[0]));
+  const auto members_of = [](std::string_view name) {
+    return read_word<unsigned>(concat("/sys/class/net/", name, "/bonding/ad_num_ports"));
+  };
+  // By custom, a VLAN's interface is its parent's name, a dot and a number.
+  const unsigned members =
+      std::max(members_of(interface), members_of(interface.substr(0, interface.rfind('.'))));
+  return std::clamp(members, 1U, kMostMembers);
+}
 
 std::uint16_t gigabits(const ibv_port_attr& attributes) {
   // Both attributes are one-bit masks.
@@ -22,22 +55,33 @@ std::uint16_t gigabits(const ibv_port_attr& attributes) {
                                                              : 1;
 }
 
-Status choose_gid(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
-  std::optional<ibv_gid_entry> best;
+wire::Gid to_gid(const ibv_gid_entry& entry) {
+  wire::Gid gid{.roce_v1 = entry.gid_type == IBV_GID_TYPE_ROCE_V1};
+  std::memcpy(gid.bytes.data(), entry.gid.raw, gid.bytes.size());
+  return gid;
+}
+
+// Which of them reaches a peer depends on that peer, so a RoCE port offers all that it can.
+Status list_gids(const Device& device, int table_length, std::uint64_t wanted, Port& port) {
   // On InfiniBand the first entry is the port's own.
   if (wanted == kAuto && !port.address.ethernet) wanted = 0;
+  std::vector<ibv_gid_entry> entries;
   for (std::uint32_t index = 0; index < std::min<std::uint32_t>(table_length, 256); ++index) {
     ibv_gid_entry entry{};
     if (wanted != kAuto && wanted != index) continue;
     if (ibv_query_gid_ex(device.context(), port.number, index, &entry, 0) != 0) continue;  // vacant
-    if (!best || gid_rank(entry) < gid_rank(*best)) best = entry;
+    entries.push_back(entry);
   }
-  if (!best) {
+  if (entries.empty()) {
     return Error{wanted == kAuto ? "it has no GID; give its network interface an address"
                                  : concat("it has no GID at index ", wanted)};
   }
-  port.gid_index = best->gid_index;
-  std::memcpy(port.address.gid.data(), best->gid.raw, port.address.gid.size());
+  std::stable_sort(entries.begin(), entries.end(),
+                   [](const auto& a, const auto& b) { return gid_rank(a) < gid_rank(b); });
+  std::vector<wire::Gid>& gids = port.address.gids;
+  std::transform(entries.begin(), entries.end(), std::back_inserter(gids), to_gid);
+  gids.resize(wire::gids_that_fit(gids));
+  for (std::size_t i = 0; i < gids.size(); ++i) port.gid_indexes[i] = entries[i].gid_index;
   return {};
 }
 
@@ -76,41 +120,36 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
   address.lmc = address.ethernet ? 0 : attributes.lmc;
   address.mtu = std::clamp(attributes.active_mtu, IBV_MTU_256, IBV_MTU_4096);
   if (settings.mtu != 0) address.mtu = std::min<std::uint64_t>(address.mtu, settings.mtu);
-  address.gigabits = gigabits(attributes);
+  // active_speed has no bit for XDR, and says NDR. The rate in sysfs needs no newer headers.
+  address.gigabits = std::max(
+      gigabits(attributes), read_word<std::uint16_t>(concat(sysfs_folder(device, port), "/rate")));
   // Soft-RoCE claims the capability, but Linux migrates on InfiniBand only.
   address.migrates = settings.apm && !address.ethernet &&
                      (device.limits().device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG) != 0;
-  port.manager_lid = attributes.sm_lid;
+  address.manager_lid = address.ethernet ? 0 : attributes.sm_lid;
+  if (settings.traffic_class == kAuto)
+    port.traffic_class = address.ethernet ? kRoceTrafficClass : 0;
   port.max_message = attributes.max_msg_sz;
 
-  Status gid = choose_gid(device, attributes.gid_tbl_len, settings.gid_index, port);
+  Status gid = list_gids(device, attributes.gid_tbl_len, settings.gid_index, port);
   Status pkey = choose_pkey(device, attributes.pkey_tbl_len, settings.pkey, port);
   if (attributes.state != IBV_PORT_ACTIVE) {
     return Error{attributes.state == IBV_PORT_DOWN
                      ? "its link is down"
                      : "it is not active; check that a subnet manager is running"};
   }
+  if (gid && address.ethernet) {
+    address.members = bond_members(device, port);
+    address.gigabits *= address.members;  // a bond reports the speed of one member
+  }
   return gid ? pkey : gid;
-}
-
-bool is_ipv4(const std::uint8_t* gid) {
-  constexpr std::array<std::uint8_t, 12> kMappedIpv4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-  return std::equal(kMappedIpv4.begin(), kMappedIpv4.end(), gid);
 }
 
 }  // namespace
 
-bool same_network(const Port& a, const Port& b) {
-  // A GID carries no netmask, so IPv4 is taken to have the usual /24.
-  const auto& gid = a.address.gid;
-  const std::size_t prefix_bytes = is_ipv4(gid.data()) ? 15 : 8;
-  return a.address.ethernet == b.address.ethernet && a.manager_lid == b.manager_lid &&
-         std::equal(gid.begin(), gid.begin() + prefix_bytes, b.address.gid.begin());
-}
-
 int gid_rank(const ibv_gid_entry& entry) {
   const std::uint8_t* gid = entry.gid.raw;
-  const bool ipv4 = is_ipv4(gid);
+  const bool ipv4 = to_gid(entry).family() == wire::Gid::Family::kIpv4;
   const bool link_local =
       ipv4 ? gid[12] == 169 && gid[13] == 254 : gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
   return (entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? 0 : 4) + (link_local ? 2 : 0) + (ipv4 ? 0 : 1);
@@ -128,14 +167,30 @@ std::optional<std::uint16_t> choose_pkey_index(std::span<const std::uint16_t> ta
   return limited;
 }
 
+std::uint8_t label_of(std::string_view port_name) {
+  // A run of digits counts as one number, whose weight is odd, so each value gives another label.
+  unsigned label = 0;
+  unsigned number = 0;
+  for (const char letter : port_name) {
+    if (letter >= '0' && letter <= '9') {
+      number = number * 10 + (letter - '0');
+    } else {
+      label = (label + std::exchange(number, 0)) * 31 + static_cast<unsigned char>(letter);
+    }
+  }
+  return label + number * 64 * 31;  // a port counts as 64 adapters
+}
+
 Port query_port(const Device& device, std::uint8_t number, const Settings& settings) {
   Port port;
   port.name = concat(device.name(), ":", number);
   port.number = number;
+  port.address.label = label_of(port.name);
   port.service_level = settings.service_level;
   port.traffic_class = settings.traffic_class;
-  if (const auto status = fill(device, settings, port); !status)
+  if (const auto status = fill(device, settings, port); !status) {
     port.trouble = status.error().message;
+  }
   port.address.active = port.trouble.empty();
   return port;
 }
@@ -143,10 +198,11 @@ Port query_port(const Device& device, std::uint8_t number, const Settings& setti
 std::string describe(const Port& port) {
   const wire::PortAddress& address = port.address;
   if (!address.active) return concat("kept in reserve, since ", port.trouble);
-  return concat(address.ethernet ? concat("RoCE, GID index ", port.gid_index)
+  return concat(address.ethernet ? concat("RoCE, GID index ", port.gid_indexes[0])
                                  : concat("InfiniBand, LID ", address.lid, ", LMC ", address.lmc),
-                ", ", address.gigabits, " Gb/s, MTU ", 128 << address.mtu, ", key index ",
-                port.pkey_index);
+                ", ", address.gigabits, " Gb/s",
+                address.members > 1 ? concat(" over ", address.members, " bonded links") : "",
+                ", MTU ", 128 << address.mtu, ", key index ", port.pkey_index);
 }
 
 ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits,
@@ -158,10 +214,16 @@ ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits,
     vector.dlid = remote.lid + remote_bits;
     vector.src_path_bits = local_bits;
   }
-  if (local.address.needs_grh || remote.needs_grh) {
+  const std::size_t source = local.address.ethernet ? local_bits : 0;
+  const std::size_t target = local.address.ethernet ? remote_bits : 0;
+  if (source >= local.address.gids.size() || target >= remote.gids.size()) return vector;
+  const wire::Gid& gid = remote.gids[target];
+  // A router between InfiniBand subnets goes by the GRH.
+  const bool other_subnet = gid.bytes_in_common(local.address.gids[source]) < 8;
+  if (local.address.needs_grh || remote.needs_grh || other_subnet) {
     vector.is_global = 1;
-    std::memcpy(vector.grh.dgid.raw, remote.gid.data(), remote.gid.size());
-    vector.grh.sgid_index = local.gid_index;
+    std::memcpy(vector.grh.dgid.raw, gid.bytes.data(), gid.bytes.size());
+    vector.grh.sgid_index = local.gid_indexes[source];
     vector.grh.traffic_class = local.traffic_class;
     vector.grh.hop_limit = 64;
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -14,17 +13,14 @@ namespace ibnem::verbs {
 // The bit of a partition key that gives full membership.
 inline constexpr std::uint16_t kFullMember = 0x8000;
 
-static_assert(wire::kMtu256 == IBV_MTU_256 && wire::kMtu4096 == IBV_MTU_4096);
-
 // One of this process's ports, as last queried.
 struct Port {
   std::string name;  // "mlx5_0:1"
   wire::PortAddress address;
+  std::array<std::uint8_t, wire::kMaxGids> gid_indexes{};  // of address.gids, in the port's table
   std::uint32_t max_message = 0;
-  std::uint16_t manager_lid = 0;
   std::uint16_t pkey_index = 0;
   std::uint8_t number = 0;
-  std::uint8_t gid_index = 0;
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;
   std::string trouble;  // why it is not active
@@ -32,10 +28,11 @@ struct Port {
 
 Port query_port(const Device& device, std::uint8_t number, const Settings& settings);
 std::string describe(const Port& port);
-// False if the ports may well be on networks that are not joined.
-bool same_network(const Port& a, const Port& b);
+// Differs for all names that differ only in a number below 16.
+std::uint8_t label_of(std::string_view port_name);
 
-// The address vector from `local` to `remote`. Path bits choose among a port's LIDs.
+// The address vector from `local` to `remote`. The bits choose among a port's LIDs on InfiniBand,
+// and among its GIDs on RoCE.
 ibv_ah_attr address_vector(const Port& local, std::uint8_t local_bits,
                            const wire::PortAddress& remote, std::uint8_t remote_bits);
 

@@ -42,8 +42,8 @@ class DeviceQp final : public QueuePair {
 Result<std::unique_ptr<QueuePair>> QueuePair::create(std::shared_ptr<Device> device,
                                                      ibv_qp_init_attr wanted) {
   if (device->spare_queue_pairs() <= 0) {
-    return Error{
-        concat("all ", device->limits().max_qp, " queue pairs of ", device->name(), " are in use")};
+    return Error{concat("all ", device->qp_share(), " queue pairs that this rank may have of ",
+                        device->name(), " are in use")};
   }
   auto qp = std::make_unique<DeviceQp>(std::move(device));
   if (auto status = qp->open(wanted); !status) return status.error();
@@ -104,6 +104,8 @@ Status DeviceQp::start_datagrams(const Port& port) {
       {IBV_QPS_RTS, IBV_QP_SQ_PSN},
   }};
   for (const auto& [state, mask] : steps) {
+    // irdma turns a move to RESET into one to ERROR, so a new QP is spared it.
+    if (state == IBV_QPS_RESET && get()->state == IBV_QPS_RESET) continue;
     attributes.qp_state = state;
     if (auto status = modify(attributes, IBV_QP_STATE | mask, "starting a UD queue pair");
         !status) {

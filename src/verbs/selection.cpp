@@ -6,6 +6,8 @@
 
 #include "support/configuration.h"
 #include "support/text.h"
+#include "verbs/completion_queue.h"
+#include "verbs/queue_pair.h"
 
 namespace ibnem::verbs {
 namespace {
@@ -26,10 +28,39 @@ Error no_usable_port(std::string_view cause) {
                  "ibnem-sim -- mpiexec ...")};
 }
 
-std::vector<Candidate> survey(const std::vector<std::string>& names, const Settings& settings,
-                              std::vector<std::string>& passed_over) {
+// For messages. An adapter whose ports sysfs does not list goes by its own name.
+std::vector<std::string> ports_of(const std::vector<std::string>& adapters) {
+  std::vector<std::string> names;
+  for (const std::string& adapter : adapters) {
+    const unsigned count = count_ports(adapter);
+    if (count == 0) names.push_back(adapter);
+    for (unsigned port = 1; port <= count; ++port) names.push_back(concat(adapter, ":", port));
+  }
+  return names;
+}
+
+// Handshakes need UD, and no attribute tells whether a driver has it.
+Status try_datagrams(const std::shared_ptr<Device>& device) {
+  auto queue = CompletionQueue::create(device, 2);
+  if (!queue) return queue.error();
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = wanted.recv_cq = (*queue)->get();
+  wanted.cap = {1, 1, 1, 1, 0};
+  wanted.qp_type = IBV_QPT_UD;
+  auto qp = QueuePair::create(device, wanted);
+  return qp ? Status{} : qp.error();
+}
+
+std::vector<Candidate> survey(const std::vector<std::string>& names, const DeviceFilter& filter,
+                              const Settings& settings, std::vector<std::string>& passed_over) {
   std::vector<Candidate> candidates;
   for (const std::string& name : names) {
+    if (!filter.admits_some_of(name)) {
+      for (const std::string& port : ports_of({name})) {
+        passed_over.push_back(concat(port, ": DEVICES leaves it out"));
+      }
+      continue;
+    }
     auto device = Device::open(name);
     if (!device) {
       passed_over.push_back(concat(name, ": ", device.error().message));
@@ -52,6 +83,14 @@ std::vector<std::string> port_names(const std::vector<Candidate>& candidates) {
   return names;
 }
 
+// Fails if DEVICES names something to use that is not here.
+Status check_devices(const std::vector<std::string>& names, const std::vector<Candidate>& admitted,
+                     const Settings& settings) {
+  const DeviceFilter filter(settings.devices);
+  if (filter.check_against(port_names(admitted))) return {};
+  return filter.check_against(ports_of(names));
+}
+
 // Why the settings rule the port out, or nothing.
 std::string ruled_out(const Port& port, const DeviceFilter& filter, const Settings& settings) {
   if (!filter.admits(port.name)) return "DEVICES leaves it out";
@@ -59,14 +98,12 @@ std::string ruled_out(const Port& port, const DeviceFilter& filter, const Settin
   return {};
 }
 
-// Reorders the adapters of `best`, which are all ports of one standing. Two processes pair their
-// ports by position, so on separate networks every process must keep the kernel's order.
+// Reorders the adapters of `best`, which are all ports of one standing.
 void put_nearest_first(std::span<Candidate> best, unsigned rank_on_node) {
   std::vector<const Device*> adapters;
   std::vector<unsigned> distances;
   for (const Candidate& candidate : best) {
     if (!adapters.empty() && adapters.back() == candidate.device.get()) continue;
-    if (!same_network(best.front().port, candidate.port)) return;
     adapters.push_back(candidate.device.get());
     distances.push_back(candidate.device->locality().distance());
   }
@@ -91,13 +128,13 @@ std::string add(Candidate& candidate, const Settings& settings, Selection& selec
     return port.address.adapter == index;
   });
   if (std::cmp_equal(siblings, settings.max_ports)) return concat("MAX_PORTS is ", siblings);
-  // A handshake lists all ports in one datagram, and at the smallest MTU that holds only four.
-  const auto tiny = [](const Port& port) {
-    return port.address.active && port.address.mtu == IBV_MTU_256;
-  };
-  const bool cramped = tiny(candidate.port) || std::any_of(ports.begin(), ports.end(), tiny);
-  if (ports.size() >= (cramped ? 4 : wire::kMaxPorts)) return "enough ports are in use";
-  if (index == devices.size()) devices.push_back(candidate.device);
+  if (ports.size() == wire::kMaxPorts) return concat(ports.size(), " ports are in use");
+  if (index == devices.size()) {
+    if (auto status = try_datagrams(candidate.device); !status) {
+      return concat("it cannot make a UD queue pair (", status.error().message, ")");
+    }
+    devices.push_back(candidate.device);
+  }
   candidate.port.address.adapter = index;
   ports.push_back(candidate.port);
   return {};
@@ -124,6 +161,13 @@ bool DeviceFilter::admits(std::string_view port) const {
   const bool listed = std::any_of(names_.begin(), names_.end(),
                                   [&](const std::string& name) { return names_port(name, port); });
   return names_.empty() || listed != excludes_;
+}
+
+bool DeviceFilter::admits_some_of(std::string_view adapter) const {
+  if (excludes_) return std::find(names_.begin(), names_.end(), adapter) == names_.end();
+  return names_.empty() || std::any_of(names_.begin(), names_.end(), [&](const std::string& name) {
+           return names_port(adapter, name);
+         });
 }
 
 Status DeviceFilter::check_against(const std::vector<std::string>& ports) const {
@@ -155,34 +199,31 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
   auto names = list_devices();
   if (!names) return no_usable_port(names.error().message);
   Selection selection;
-  std::vector<Candidate> candidates = survey(*names, settings, selection.passed_over);
-  if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "));
   const DeviceFilter filter(settings.devices);
-  if (auto status = filter.check_against(port_names(candidates)); !status) {
+  std::vector<Candidate> candidates = survey(*names, filter, settings, selection.passed_over);
+  if (auto status = check_devices(*names, candidates, settings); !status) {
     return Error{concat("cannot use ", kSettingPrefix, "DEVICES: ", status.error().message, ".")};
   }
+
+  if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "));
 
   const auto standing = [&](const Candidate& candidate) {
     const Port& port = candidate.port;
     return std::tuple(!ruled_out(port, filter, settings).empty(), !port.address.active,
-                      port.address.ethernet);
+                      port.address.active ? -port.address.gigabits : 0, port.address.ethernet);
   };
   const auto better = [&](const auto& a, const auto& b) { return standing(a) < standing(b); };
   std::stable_sort(candidates.begin(), candidates.end(), better);
-  if (settings.nearest_first) {
-    const auto end = std::upper_bound(candidates.begin(), candidates.end(), candidates[0], better);
-    put_nearest_first({candidates.begin(), end}, rank_on_node);
+  for (auto first = candidates.begin(); settings.nearest_first && first != candidates.end();) {
+    const auto last = std::upper_bound(first, candidates.end(), *first, better);
+    put_nearest_first({first, last}, rank_on_node);
+    first = last;
   }
 
   const auto consider = [&](Candidate& candidate) -> std::string {
     const Port& port = candidate.port;
     if (std::string why = ruled_out(port, filter, settings); !why.empty()) return why;
-    if (selection.ports.empty()) {
-      if (!port.address.active) return port.trouble;
-    } else if (!filter.lists_choice() &&
-               port.address.ethernet != selection.ports.front().address.ethernet) {
-      return port.address.active ? "InfiniBand is preferred to Ethernet" : port.trouble;
-    }
+    if (selection.ports.empty() && !port.address.active) return port.trouble;
     return add(candidate, settings, selection);
   };
   for (Candidate& candidate : candidates) {
@@ -199,18 +240,21 @@ void reject_absent_aliases(Configuration& configuration) {
   auto names = list_devices();
   if (!names) return;
   std::vector<std::string> unopened;
-  const std::vector<Candidate> candidates = survey(*names, settings, unopened);
-  if (candidates.empty()) return;
-  if (auto status = DeviceFilter(settings.devices).check_against(port_names(candidates)); !status) {
+  const auto admitted = [&] {
+    return survey(*names, DeviceFilter(settings.devices), settings, unopened);
+  };
+  if (auto status = check_devices(*names, admitted(), settings); !status) {
     configuration.reject_alias("DEVICES", status.error().message);
   }
+  const std::vector<Candidate> candidates = admitted();
+  if (candidates.empty()) return;
   const DeviceFilter filter(settings.devices);
   const auto wanted = [&](const Candidate& one) {
     return ruled_out(one.port, filter, settings).empty();
   };
   if (std::none_of(candidates.begin(), candidates.end(), wanted)) {
     configuration.reject_alias("PORT", concat("no adapter in use has it. The ports here are ",
-                                              join(port_names(candidates), ", ")));
+                                              join(ports_of(*names), ", ")));
   }
 }
 

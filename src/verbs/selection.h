@@ -19,6 +19,8 @@ class DeviceFilter {
   explicit DeviceFilter(std::string_view setting);
 
   [[nodiscard]] bool admits(std::string_view port) const;
+  // False if it can admit no port of that adapter, which then need not be opened.
+  [[nodiscard]] bool admits_some_of(std::string_view adapter) const;
   // True if the user listed the ports to use, rather than none or those to avoid.
   [[nodiscard]] bool lists_choice() const { return !excludes_ && !names_.empty(); }
   // Fails if the list names something to use that is not among `ports`.
@@ -31,10 +33,11 @@ class DeviceFilter {
 
 struct Selection {
   Devices devices;
-  std::vector<Port> ports;               // active ones first; the rest may come up later
+  std::vector<Port> ports;               // the fastest first, and last those that are down
   std::vector<std::string> passed_over;  // "mlx5_1:1: why"
 };
 
+// Every port that the settings allow, since only a peer shows which of them are of use.
 // `rank_on_node` spreads a node's processes over adapters that are equally near.
 Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node);
 

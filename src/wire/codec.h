@@ -24,6 +24,10 @@ class Writer {
   void count(const auto& sequence, std::size_t /*most*/) {
     put(static_cast<std::uint8_t>(sequence.size()));
   }
+  void append(std::span<const std::byte> more) {
+    bytes_.insert(bytes_.end(), more.begin(), more.end());
+  }
+  void truncate(std::size_t size) { bytes_.resize(size); }
   [[nodiscard]] const std::vector<std::byte>& bytes() const { return bytes_; }
 
  private:
@@ -51,6 +55,8 @@ class Reader {
     good_ = good_ && size <= most;
     sequence.resize(good_ ? size : 0);
   }
+  // Returns whether all is still well.
+  bool require(bool condition) { return good_ = good_ && condition; }
   [[nodiscard]] bool good() const { return good_; }
 
  private:

@@ -1,22 +1,30 @@
 #include "wire/datagram.h"
 
-#include "wire/codec.h"
+#include <algorithm>
+
+#include "wire/port_list.h"
 
 namespace ibnem::wire {
 namespace {
 
 constexpr std::uint32_t kMagic = 0x6d6e6269;  // "ibnm"
 
+// All but the list of ports, which comes last and takes the room that is left.
 void transcribe(auto& codec, auto& d) {
-  codec(d.type, d.terms.features, d.target_cookie, d.sender.cookie, d.sender.revision);
+  codec(d.type, d.terms.features, d.target_cookie, d.sender.cookie);
   codec.count(d.sender.host, kMaxHostName);
   for (auto& letter : d.sender.host) codec(letter);
-  transcribe_ports(codec, d.sender.ports);
   codec(d.path, d.kind, d.incarnation, d.lane, d.epoch);
   codec.flags(d.resumes, d.recovers);
   codec(d.refusal, d.group, d.rank, d.tag);
   codec(d.terms.buffer_size, d.terms.max_read, d.terms.window, d.terms.read_depth);
-  codec(d.position, d.qpn, d.psn, d.current, d.serial);
+  codec(d.position, d.qpn, d.psn, d.current, d.serial, d.list_from, d.first_unknown);
+}
+
+bool names_an_address(const Identity& sender, Path path) {
+  if (path.local >= sender.ports.size()) return false;
+  const PortAddress& port = sender.ports[path.local];
+  return port.known && path.local_bits < (port.ethernet ? port.gids.size() : 1U << port.lmc);
 }
 
 bool valid(const Datagram& d) {
@@ -24,18 +32,24 @@ bool valid(const Datagram& d) {
   const bool connects = d.type == Type::kRequest || d.type == Type::kReply;
   const bool workable = d.terms.buffer_size >= 256 && d.terms.window > 0 && d.terms.max_read > 0;
   return d.type <= Type::kAcceptAlternate && d.kind <= StreamKind::kAccept &&
-         d.refusal <= Refusal::kBusy && valid(d.sender) && d.path.local < d.sender.ports.size() &&
-         d.path.local_bits < (1U << d.sender.ports[d.path.local].lmc) && d.lane < kMaxLanes &&
-         d.position.id <= PacketHeader::kConnectionIdMask && d.qpn < k24Bits && d.psn < k24Bits &&
-         (workable || !connects);
+         d.refusal <= Refusal::kBusy && valid(d.sender) && names_an_address(d.sender, d.path) &&
+         d.lane < kMaxLanes && d.position.id <= PacketHeader::kConnectionIdMask &&
+         d.qpn < k24Bits && d.psn < k24Bits && (workable || !connects);
 }
 
 }  // namespace
 
-std::vector<std::byte> encode(const Datagram& datagram) {
+std::vector<std::byte> encode(const Datagram& datagram, std::uint8_t mtu) {
   Writer writer;
   writer(kMagic, kVersion);
   transcribe(writer, datagram);
+  const std::vector<PortAddress>& ports = datagram.sender.ports;
+  std::vector<std::uint8_t> order{datagram.path.local};
+  for (std::size_t step = 0; step < ports.size(); ++step) {
+    const std::size_t index = (datagram.list_from + step) % ports.size();
+    if (index != datagram.path.local) order.push_back(index);
+  }
+  write_ports(writer, ports, order, std::min<std::size_t>(kMaxDatagram, 128U << mtu));
   return writer.bytes();
 }
 
@@ -47,6 +61,7 @@ std::optional<Datagram> decode(std::span<const std::byte> bytes) {
   if (magic != kMagic || version != kVersion) return {};
   Datagram datagram;
   transcribe(reader, datagram);
+  datagram.sender.ports = read_ports(reader);
   if (!reader.good() || !valid(datagram)) return {};
   return datagram;
 }

@@ -35,7 +35,8 @@ enum class Refusal : std::uint8_t { kNone, kWrongCookie, kGone, kFinalizing, kBu
 // kConnect and kAccept are the two ends of connect and accept's temporary stream.
 enum class StreamKind : std::uint8_t { kPeer, kConnect, kAccept };
 
-// A pair of ports, each an index into its process's list, and the path bits of their LIDs.
+// A pair of ports, each an index into its process's list. On InfiniBand the bits are the path bits
+// of their LIDs, and on RoCE indexes into their lists of GIDs.
 struct Path {
   std::uint8_t local = 0;
   std::uint8_t remote = 0;
@@ -73,8 +74,10 @@ struct Position {
 struct Datagram {
   Type type = Type::kPing;
   std::uint64_t target_cookie = 0;
-  Identity sender;
-  Path path;  // that this datagram takes
+  Identity sender;  // with as many of its ports as fit, and always the one that it sends from
+  std::uint8_t list_from = kMaxPorts;      // the others are listed from this one on, and round
+  std::uint8_t first_unknown = kMaxPorts;  // of the target's ports; its answer lists from there
+  Path path;                               // that this datagram takes
 
   StreamKind kind = StreamKind::kPeer;
   std::uint32_t incarnation = 0;
@@ -98,7 +101,8 @@ struct Datagram {
   bool operator==(const Datagram&) const = default;
 };
 
-std::vector<std::byte> encode(const Datagram& datagram);
+// It fits a packet of that MTU.
+std::vector<std::byte> encode(const Datagram& datagram, std::uint8_t mtu = kMtu4096);
 // Nothing if the bytes are malformed or of another version.
 std::optional<Datagram> decode(std::span<const std::byte> bytes);
 

@@ -13,14 +13,13 @@ namespace ibnem::wire {
 
 inline constexpr std::uint8_t kVersion = 4;
 inline constexpr std::size_t kMaxHostName = 32;
-// MPI allows a port name, card included, 256 characters.
-inline constexpr std::size_t kCardPorts = 3;
+// In characters. PMI-1 sends a card in a line of 1,024, with its command, store's name and key.
+inline constexpr std::size_t kMaxCard = 864;
 
 struct Identity {
-  std::uint64_t cookie = 0;    // random; a datagram must quote it to be heard
-  std::uint32_t revision = 0;  // rises when a port changes; 0 on a card
+  std::uint64_t cookie = 0;  // random; a datagram must quote it to be heard
   std::string host;
-  std::vector<PortAddress> ports;
+  std::vector<PortAddress> ports;  // in the process's order of preference
 
   bool operator==(const Identity&) const = default;
 };
@@ -29,15 +28,8 @@ struct Identity {
 std::string tidy_host_name(std::string_view name);
 bool valid(const Identity& identity);
 
-std::string encode_card(Identity identity);
+// Lists as many ports as fit in `room` characters. If none does, the card is not valid.
+std::string encode_card(const Identity& identity, std::size_t room = kMaxCard);
 Result<Identity> decode_card(std::string_view card);
-
-void transcribe_ports(auto& codec, auto& ports) {
-  codec.count(ports, kMaxPorts);
-  for (auto& port : ports) {
-    codec(port.gid, port.cm_qpn, port.lid, port.gigabits, port.adapter, port.lmc, port.mtu);
-    codec.flags(port.ethernet, port.needs_grh, port.active, port.migrates);
-  }
-}
 
 }  // namespace ibnem::wire

@@ -92,7 +92,7 @@ TEST(LifeCycle, ConnectedStreamsStandBesideTheOrdinaryOne) {
 }
 
 TEST(LifeCycle, AHandshakeWithTheWrongCookieIsRefused) {
-  Node a(0);
+  Node a(0, {{"RECOVERY_TIMEOUT", "1"}});
   Node b(1);
   std::string card = b.card;
   card[2] = card[2] == '0' ? '1' : '0';
@@ -103,6 +103,16 @@ TEST(LifeCycle, AHandshakeWithTheWrongCookieIsRefused) {
   EXPECT_GT(b.counter("handshakes_refused"), 0U);
   EXPECT_TRUE(b.ends.empty());
   EXPECT_THROW(a.open("ff" + b.card.substr(2), 1), std::runtime_error) << "another version";
+}
+
+TEST(LifeCycle, AShortCardListsFewerPortsAndStillConnects) {
+  Node a(0);
+  Node b(1);
+  std::string card(b.card.size(), 0);
+  ASSERT_EQ(ibnem_write_card(b.endpoint(), card.data(), 10), 0);
+  ASSERT_EQ(ibnem_write_card(b.endpoint(), card.data(), card.size() - 1), 1);
+  a.open(card.c_str(), 1).send("hello");
+  EXPECT_TRUE(run_until({&a, &b}, [&] { return b.received_from(a) == "hello"; }));
 }
 
 // Run with few queue pairs to an adapter.

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "connection/remote.h"
 #include "flow/credit_window.h"
 #include "wire/datagram.h"
 #include "wire/packet.h"
@@ -20,8 +21,7 @@ void require(bool holds, const char* what) {
 
 wire::Datagram example() {
   wire::Datagram datagram;
-  datagram.sender = {1, 0, "node", {{}, {}}};
-  for (wire::PortAddress& port : datagram.sender.ports) port.mtu = wire::kMtu1024;
+  datagram.sender = {1, "node", {{.gids = {{}}}, {.gids = {{}, {}}, .ethernet = true}}};
   return datagram;
 }
 
@@ -37,7 +37,15 @@ bool try_datagram(Bytes bytes) {
   if (!datagram) return false;
   require(datagram->path.local < datagram->sender.ports.size(), "the path names a port");
   require(datagram->lane < wire::kMaxLanes, "the lane exists");
-  require(wire::decode(wire::encode(*datagram)) == datagram, "a datagram survives a round trip");
+  require(datagram->sender.ports[datagram->path.local].known, "that port is listed");
+  // A peer may list more than we would send, so the round trip is of the rest, and then of its
+  // ports.
+  wire::Datagram plain = *datagram;
+  plain.sender.ports = example().sender.ports;
+  plain.path = {};
+  require(wire::decode(wire::encode(plain)) == plain, "a datagram survives a round trip");
+  require(connection::Remote(datagram->sender).ports() == datagram->sender.ports,
+          "ports survive being stored");
   return true;
 }
 
@@ -45,8 +53,8 @@ bool try_card(std::string_view text) {
   auto identity = wire::decode_card(text);
   if (!identity) return false;
   require(wire::valid(*identity), "a card that decodes is valid");
-  auto again = wire::decode_card(wire::encode_card(*identity));
-  require(again && again->cookie == identity->cookie, "a card survives a round trip");
+  auto again = wire::decode_card(wire::encode_card(*identity, UINT16_MAX));
+  require(again && *again == *identity, "a card survives a round trip");
   return true;
 }
 

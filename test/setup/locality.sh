@@ -19,10 +19,12 @@ nearest_first() {
     bound_to 0,1 chooses "sim0:1 sim1:1 sim2:1 sim3:1" "${four_adapters[@]}"
 }
 
-separate_networks_keep_their_order() {
+separate_networks() {
     bound_to 1 chooses "sim0:1 sim1:1 sim2:1 sim3:1" NEAREST_FIRST=off "${four_adapters[@]}"
-    bound_to 1 chooses "sim0:1 sim1:1 sim2:1 sim3:1" "${four_adapters[@]}" --link roce \
+    bound_to 1 chooses "sim2:1 sim3:1 sim0:1 sim1:1" "${four_adapters[@]}" --link roce \
         --set '*.2:subnet=1'
+    bound_to 1 chooses "sim0:1 sim2:1 sim3:1 sim1:1" "${four_adapters[@]}" \
+        --set '*.0:active_speed=hdr'
 }
 
 threads_and_buffers_stay_near() {
@@ -47,7 +49,7 @@ ranks_take_turns() {
 
 if taskset -c 0 true 2>/dev/null && taskset -c 1 true 2>/dev/null; then
     check "a rank starts with the adapter nearest its cores" nearest_first
-    check "adapters on separate networks keep the kernel's order" separate_networks_keep_their_order
+    check "also on separate networks, unless another is faster or that is off" separate_networks
     check "service threads and buffers stay near their adapter" threads_and_buffers_stay_near
 else
     skip "locality: processors 0 and 1 are not both available"

@@ -18,7 +18,7 @@ infiniband_among_decoys() {
     info "${node[@]}"
     [[ $(head -n 1 "$scratch/output") == "port sim2:1: InfiniBand"* ]]
     said "sim0:1: kept in reserve, since its link is down" \
-        "passed over sim1:1: InfiniBand is preferred to Ethernet"
+        "port sim1:1: RoCE"
     carried "${node[@]}" 2 steps
 }
 

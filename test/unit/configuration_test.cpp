@@ -4,11 +4,12 @@
 #include <gmock/gmock.h>
 
 #include <filesystem>
+#include <set>
 
+#include "hca/memory_plan.h"
 #include "support/aliases.h"
 #include "support/log.h"
 #include "support/text.h"
-#include "transport/adapter.h"
 #include "verbs/selection.h"
 
 namespace ibnem {
@@ -235,24 +236,43 @@ TEST(Port, ChoosesThePartitionKeyByValue) {
 }
 
 TEST(Port, MarksItsTrafficAsAsked) {
-  const verbs::Port port{.address = {.needs_grh = true}, .service_level = 3, .traffic_class = 106};
+  const verbs::Port port{
+      .address = {.gids = {{}}, .needs_grh = true}, .service_level = 3, .traffic_class = 106};
   const ibv_ah_attr vector = verbs::address_vector(port, 0, port.address, 0);
   EXPECT_EQ(vector.sl, 3);
   EXPECT_EQ(vector.grh.traffic_class, 106);
 }
 
-TEST(Port, TellsNetworksApart) {
-  const auto port = [](std::array<std::uint8_t, 16> gid, std::uint16_t manager) {
-    return verbs::Port{.address = {.gid = gid}, .manager_lid = manager};
+TEST(Port, SendsAGrhToAnotherInfinibandSubnet) {
+  const verbs::Port port{.address = {.gids = {{{0xfe, 0xc0, 0, 0, 0, 0, 0, 1, 7}}}}};
+  const auto is_global = [&](wire::Gid gid) {
+    return verbs::address_vector(port, 0, {.gids = {gid}}, 0).is_global;
   };
-  const auto ipv4 = [&](std::uint8_t subnet, std::uint8_t host) {
-    return port({0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, subnet, host}, 0);
-  };
-  EXPECT_TRUE(same_network(ipv4(1, 1), ipv4(1, 2)));
-  EXPECT_FALSE(same_network(ipv4(1, 1), ipv4(2, 1)));
-  EXPECT_TRUE(same_network(port({0xfe, 0x80, 0, 0, 0, 0, 0, 0, 7}, 1), port({0xfe, 0x80}, 1)));
-  EXPECT_FALSE(same_network(port({0xfe, 0x80, 0, 0, 0, 0, 0, 1}, 1), port({0xfe, 0x80}, 1)));
-  EXPECT_FALSE(same_network(port({0xfe, 0x80}, 2), port({0xfe, 0x80}, 1)));
+  EXPECT_EQ(is_global({{0xfe, 0xc0, 0, 0, 0, 0, 0, 1, 8}}), 0);
+  EXPECT_EQ(is_global({{0xfe, 0xc0, 0, 0, 0, 0, 0, 2, 8}}), 1);
+}
+
+TEST(Port, LabelsTellANodesPortsApart) {
+  std::set<unsigned> labels;
+  for (unsigned index = 0; index < wire::kMaxPorts; ++index) {
+    labels.insert(
+        verbs::label_of("mlx5_" + std::to_string(index / 2) + (index % 2 == 0 ? ":1" : ":2")));
+  }
+  EXPECT_EQ(labels.size(), wire::kMaxPorts);
+}
+
+TEST(Settings, TheAckTimeoutIsASecondUnlessThePeerWouldBeGivenUpFirst) {
+  EXPECT_EQ(ack_timeout_of(default_settings()), 18);
+  EXPECT_EQ(ack_timeout_of(own({{"RECOVERY_TIMEOUT", "10"}}).settings()), 16);
+  EXPECT_EQ(ack_timeout_of(own({{"RECOVERY_TIMEOUT", "1"}}).settings()), 14);
+  EXPECT_EQ(ack_timeout_of(own({{"RECOVERY_TIMEOUT", "1"}, {"ACK_TIMEOUT", "20"}}).settings()), 20);
+}
+
+TEST(Selection, OpensOnlyAdaptersThatDevicesMayAdmit) {
+  EXPECT_TRUE(verbs::DeviceFilter("mlx5_1:2").admits_some_of("mlx5_1"));
+  EXPECT_FALSE(verbs::DeviceFilter("mlx5_1:2,mlx5_1").admits_some_of("mlx5_10"));
+  EXPECT_TRUE(verbs::DeviceFilter("^mlx5_1:2").admits_some_of("mlx5_1"));
+  EXPECT_FALSE(verbs::DeviceFilter("^mlx5_1").admits_some_of("mlx5_1"));
 }
 
 TEST(Selection, PutsTheNearestFirstAndTakesTurnsAmongEquals) {
@@ -286,18 +306,21 @@ TEST(Device, EachCauseOfAnEmptyListHasItsOwnMessage) {
 }
 
 TEST(MemoryPlan, StaysUnderItsCapOrSaysWhatItNeeds) {
-  using transport::MemoryPlan;
+  using hca::MemoryPlan;
+  const verbs::Port first{.address = {.active = true}};
+  const verbs::Port second{.address = {.adapter = 1, .active = true}};
+  const verbs::Selection one{verbs::Devices(1), {first, first}};
+  const verbs::Selection two{verbs::Devices(2), {first, second}};
   for (const std::uint64_t limit : {std::uint64_t{2} << 20, std::uint64_t{8} << 20, UINT64_MAX}) {
-    auto plan = MemoryPlan::make(default_settings(), limit, 2, 80 << 10);
+    auto plan = MemoryPlan::make(default_settings(), limit, two);
     ASSERT_TRUE(plan);
     EXPECT_LE(plan->cm_bytes + plan->send.max_slabs * plan->send.slab_bytes() +
-                  2 * plan->receive.max_slabs * plan->receive.slab_bytes(),
+                  plan->receive.max_slabs * plan->receive.slab_bytes(),
               std::min<std::uint64_t>(limit, 16 << 20));
   }
-  EXPECT_TRUE(fails_with(MemoryPlan::make(default_settings(), 64 << 10, 1, 80 << 10), "ulimit -l"));
-  EXPECT_TRUE(
-      fails_with(MemoryPlan::make(own({{"PINNED_MAX", "64K"}}).settings(), UINT64_MAX, 1, 80 << 10),
-                 "PINNED_MAX to 128 KiB"));
+  EXPECT_TRUE(fails_with(MemoryPlan::make(default_settings(), 64 << 10, one), "ulimit -l"));
+  EXPECT_TRUE(fails_with(MemoryPlan::make(own({{"PINNED_MAX", "64K"}}).settings(), UINT64_MAX, one),
+                         "PINNED_MAX to 128 KiB"));
 }
 
 TEST(Log, WithholdsLinesPastABurstAndCountsThem) {

@@ -50,7 +50,7 @@ Json adapter_of(const AdapterReport& adapter) {
 Json choice_of(const verbs::Port& port) {
   Json object{{"port", port.name}, {"active", port.address.active}};
   if (!port.address.active) return object_of({{"reason", port.trouble}}, object);
-  object["gid_index"] = port.gid_index;
+  object["gid_index"] = port.gid_indexes[0];
   object["pkey_index"] = port.pkey_index;
   object["mtu"] = 128 << port.address.mtu;
   return object;

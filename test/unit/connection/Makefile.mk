@@ -1,5 +1,7 @@
 check_PROGRAMS += test/unit/connection/connection_tests
 test_unit_connection_connection_tests_SOURCES = \
+	test/unit/connection/choice_test.cpp \
+	test/unit/connection/control_plane_test.cpp \
 	test/unit/connection/directory_test.cpp \
 	test/unit/connection/handshake_test.cpp \
 	test/unit/connection/migration_test.cpp \

@@ -60,7 +60,7 @@ TEST_F(Streams, ARequestThatHasCountedFurtherRenumbersAnUnusedOne) {
 
 TEST_F(Streams, ThoseOfConnectStandBesideTheOrdinaryOne) {
   introduce(a, b);
-  fake::App& app = a.connect(b.card(), 42);
+  fake::App& app = a.connect_to(b.card(), 42);
   settle();
   EXPECT_EQ(b.qps().size(), 2U) << "it connects with nothing to send";
   EXPECT_TRUE(flows(app));
@@ -71,7 +71,7 @@ TEST_F(Streams, ThoseOfConnectStandBesideTheOrdinaryOne) {
 TEST_F(Streams, AStrangerRefusesWithoutTellingItsCookie) {
   wire::Identity stale = b.card();
   stale.cookie = 5;
-  const fake::App& app = a.connect(stale, 1);
+  const fake::App& app = a.connect_to(stale, 1);
   settle();
   ASSERT_EQ(last_refusal(), Refusal::kWrongCookie);
   EXPECT_EQ(sent(Type::kRefuse)[0].datagram.sender.cookie, 5U);

@@ -11,12 +11,26 @@ std::vector<verbs::Port> make_ports(int rank, const Plugs& plugs) {
   std::vector<verbs::Port> ports(plugs.size());
   for (unsigned index = 0; index < ports.size(); ++index) {
     verbs::Port& port = ports[index];
-    port.name = concat("hca", plugs[index].adapter, ":", index + 1);
-    port.number = index + 1;
-    port.address.lid = 100 * (rank + 1) + index;
-    port.address.gigabits = plugs[index].gigabits;
-    port.address.adapter = plugs[index].adapter;
-    port.address.migrates = plugs[index].migrates;
+    const Plug& plug = plugs[index];
+    port.number = std::count_if(plugs.data(), &plug + 1,
+                                [&](const Plug& other) { return other.adapter == plug.adapter; });
+    port.name = concat("hca", plug.name < 0 ? plug.adapter : plug.name, ":", port.number);
+    port.address.label = verbs::label_of(port.name);
+    port.address.ethernet = port.address.needs_grh = !plug.vlans.empty();
+    const auto byte = [](auto value) { return static_cast<std::uint8_t>(value); };
+    // A port that reaches nobody looks as if it were on subnet 0.
+    for (const int vlan : plug.vlans) {
+      port.address.gids.push_back({{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, byte(10 + vlan),
+                                    byte(std::max(plug.subnet, 0)), byte(rank), byte(index)}});
+    }
+    if (!port.address.ethernet) {
+      port.address.lid = plug.lid != 0 ? plug.lid : 100 * (rank + 1) + index;
+      port.address.gids = {
+          {{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 2, 2, 0xc9, 3, 0, byte(rank), 0, byte(index)}}};
+    }
+    port.address.gigabits = plug.gigabits;
+    port.address.adapter = plug.adapter;
+    port.address.migrates = plug.migrates;
     port.address.active = true;
   }
   return ports;
@@ -27,8 +41,19 @@ std::optional<unsigned> arrival_port(const Network::Sent& sent, const Node& node
   const int subnet = sent.from->plugs[sent.datagram.path.local].subnet;
   for (unsigned port = 0; port < node.plugs.size(); ++port) {
     const wire::PortAddress& address = node.cm.ports()[port].address;
-    if (subnet >= 0 && node.plugs[port].subnet == subnet && address.active &&
-        address.lid == sent.to.lid) {
+    if (subnet < 0 || node.plugs[port].subnet != subnet || !address.active ||
+        address.ethernet != sent.to.ethernet) {
+      continue;
+    }
+    if (!address.ethernet) {
+      if (address.lid == sent.to.lid) return port;
+      continue;
+    }
+    const Path path = sent.datagram.path;
+    const wire::Gid& target = sent.to.gids[path.remote_bits];
+    const wire::Gid& source = sent.datagram.sender.ports[path.local].gids[path.local_bits];
+    if (source.bytes[12] == target.bytes[12] &&
+        std::find(address.gids.begin(), address.gids.end(), target) != address.gids.end()) {
       return port;
     }
   }
@@ -48,17 +73,37 @@ Node::Node(Network& network, int rank, Plugs cabling)
   for (unsigned port = 0; port < plugs.size(); ++port) cm.set_cm_qpn(port, 2);
 }
 
-void Node::send(const Datagram& datagram, const verbs::Port& /*from*/,
-                const wire::PortAddress& to) {
-  const auto decoded = wire::decode(wire::encode(datagram));
+void Node::send(const Datagram& datagram, const verbs::Port& from, const wire::PortAddress& to) {
+  const auto decoded = wire::decode(wire::encode(datagram, std::min(from.address.mtu, to.mtu)));
   ASSERT_TRUE(decoded) << "a malformed datagram of type " << static_cast<int>(datagram.type);
   const Network::Sent sent{this, decoded.value_or(Datagram{}), to, network_.now};
   network_.history.push_back(sent);
   if (!network_.loses(sent)) network_.in_flight.push_back(sent);
 }
 
-wire::Identity Node::card() const {
-  return *wire::decode_card(wire::encode_card(cm.identity()));
+std::shared_ptr<const Transition> Node::connect(verbs::QueuePair& qp, const verbs::Port& port,
+                                                const verbs::RcParameters& parameters) {
+  auto transition = std::make_shared<Transition>(Transition{!blocks, qp.connect(port, parameters)});
+  if (blocks) blocked_.emplace_back(transition, qp.events.owner);
+  return transition;
+}
+
+void Node::unblock() {
+  blocks = false;
+  for (const auto& [transition, owner] : std::exchange(blocked_, {})) {
+    transition->done = true;
+    directory.wake(owner);
+  }
+}
+
+// It is read before and after each slow verb.
+TimePoint Node::stopwatch() {
+  if (std::exchange(timing_, !timing_)) network_.now += command_time;
+  return network_.now;
+}
+
+wire::Identity Node::card(std::size_t room) const {
+  return *wire::decode_card(wire::encode_card(cm.identity(), room));
 }
 
 fake::App& Node::open(const wire::Identity& card, int rank) {
@@ -69,7 +114,7 @@ fake::App& Node::open(const wire::Identity& card, int rank) {
   return app;
 }
 
-fake::App& Node::connect(const wire::Identity& card, int tag) {
+fake::App& Node::connect_to(const wire::Identity& card, int tag) {
   fake::as_caller();
   const ControlGuard guard(host.control_mutex);
   fake::App& app = host.apps.emplace_back();

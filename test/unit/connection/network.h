@@ -24,6 +24,10 @@ struct Plug {
   int subnet = 0;  // a negative one reaches nobody
   std::uint16_t gigabits = 100;
   bool migrates = false;
+  // Any make it a RoCE port. It has a GID on each, and they do not reach each other.
+  std::vector<int> vlans{};
+  int name = -1;          // its adapter's number in its name, if that is not `adapter`
+  std::uint16_t lid = 0;  // 0 for one that is unique
 };
 using Plugs = std::vector<Plug>;
 
@@ -37,11 +41,17 @@ class Node final : public CmChannel {
   void send(const Datagram& datagram, const verbs::Port& from,
             const wire::PortAddress& to) override;
 
+  std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
+                                            const verbs::RcParameters& parameters) override;
+  TimePoint stopwatch() override;
+  // Ends the transitions that `blocks` has held up.
+  void unblock();
+
   // What its business card says.
-  [[nodiscard]] wire::Identity card() const;
+  [[nodiscard]] wire::Identity card(std::size_t room = wire::kMaxCard) const;
   fake::App& open(const Node& peer) { return open(peer.card(), peer.cm.rank); }
   fake::App& open(const wire::Identity& card, int rank);
-  fake::App& connect(const wire::Identity& card, int tag);
+  fake::App& connect_to(const wire::Identity& card, int tag);
   void receive(const Datagram& datagram);
   // Runs what is due, and notes when it next must.
   void run();
@@ -65,9 +75,13 @@ class Node final : public CmChannel {
   Directory directory{host.plane, cm};
   TimePoint due = kNever;
   unsigned timer_wakeups = 0;
-  bool stopped = false;  // it runs nothing, and datagrams to it are lost
+  bool stopped = false;     // it runs nothing, and datagrams to it are lost
+  bool blocks = false;      // a move to RTR does, as for a neighbour that does not resolve
+  Duration command_time{};  // that each slow verb adds to the network's clock
 
  private:
+  std::vector<std::pair<std::shared_ptr<Transition>, std::uint32_t>> blocked_;  // with owners
+  bool timing_ = false;
   Network& network_;
   std::uint32_t first_qpn_;
 };
