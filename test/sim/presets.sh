@@ -45,7 +45,9 @@ shares_hosts() {
     sim "${rank[@]}" ibv_devinfo --list | grep second
     sim "${rank[@]}" IBNEM_SIM_HOST=6 ibv_devinfo --list | grep sim0
     [[ $(sim "${rank[@]}" printenv MPI_LOCALRANKID MPI_LOCALNRANKS | xargs) == "2 3" ]]
-    [[ $(sim -- env PMI_SIZE=7 PMI_RANK=6 MPI_LOCALNRANKS=7 printenv MPI_LOCALNRANKS) == 7 ]]
+    rank=(-- env PMI_SIZE=7 PMI_RANK=6 MPI_LOCALRANKID=6 MPI_LOCALNRANKS=7)
+    [[ $(sim "${rank[@]}" printenv MPI_LOCALRANKID MPI_LOCALNRANKS | xargs) == "0 7" ]]
+    [[ $(sim "${rank[@]}" IBNEM_SIM_HOST=0 printenv MPI_LOCALRANKID) == 6 ]]
 }
 check "ranks share a host, and are told so" shares_hosts
 

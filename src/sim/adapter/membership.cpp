@@ -65,9 +65,11 @@ void set_number(const char* variable, long value) {
 [[gnu::constructor]] void describe_host_to_rank() {
   const long rank = number_in("PMI_RANK", -1);
   const long size = number_in("PMI_SIZE", 0);
-  if (std::getenv(kRanksPerHostVariable) == nullptr || rank < 0 || rank >= size) return;
+  if (rank < 0 || rank >= size || std::getenv("IBNEM_SIM_HOST") != nullptr) return;
   const long local_rank = rank % ranks_per_host();
   set_number("MPI_LOCALRANKID", local_rank);
+  // Unless asked, leave the count: it also tells a rank whether it must share a core.
+  if (std::getenv(kRanksPerHostVariable) == nullptr) return;
   set_number("MPI_LOCALNRANKS", std::min(ranks_per_host(), size - (rank - local_rank)));
 }
 

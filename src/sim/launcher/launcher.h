@@ -11,7 +11,7 @@ struct Options {
   int lmc = 1;
   bool roce = false;
   std::uint64_t seed = 1;
-  // 0 leaves one rank to a host, and the launcher's variables as they are.
+  // 0 leaves one rank to a host, and MPI_LOCALNRANKS as it is.
   int ranks_per_host = 0;
   std::vector<std::string> preset_settings;
   std::vector<std::string> settings;
