@@ -140,8 +140,11 @@ TEST_F(Release, TheLongestIdleStreamGivesUpItsQpAndReconnectsOnItsNextSend) {
   Node& d = add();
   a.host.adapters.max_qps = 2;
   fake::App& to_b = introduce(a, b);
+  // A stream's traffic is dated only when its connection next runs.
+  a.directory.wake_all();
   advance(20ms);
   introduce(a, c);
+  a.directory.wake_all();
   advance(20ms);
   introduce(a, d);
   advance(50ms);
