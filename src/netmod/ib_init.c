@@ -62,6 +62,12 @@ static int ranks_on_node(void) {
   return ranks;
 }
 
+static int rank_on_node(void) {
+  int rank = MPID_nem_mem_region.local_rank;
+  if (MPID_nem_mem_region.num_local == 1) MPL_env2int("MPI_LOCALRANKID", &rank);
+  return rank;
+}
+
 /* What stops one rank usually stops all. Rank 0 says so at once, and the launcher ends the others
  * while they wait. They speak, the lowest first, only if the fault is not rank 0's too. */
 static int fail_to_start(int rank) {
@@ -76,7 +82,7 @@ static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
       .group = group->id,
       .rank = rank,
       .ranks_on_node = ranks_on_node(),
-      .rank_on_node = MPID_nem_mem_region.local_rank,
+      .rank_on_node = rank_on_node(),
       .upcalls = {MPID_nem_ib_bind, MPID_nem_ib_deliver, MPID_nem_ib_complete, MPID_nem_ib_pack,
                   MPID_nem_ib_read_done, MPID_nem_ib_ended},
   };
