@@ -194,7 +194,7 @@ void Connection::establish(TimePoint now) {
       paths.gigabits(lane_.path) > paths.gigabits(lane_.home)) {
     lane_.home = lane_.path;
   }
-  if (failback_) failback_->restart(now);
+  if (failback_) failback_->on_connected(lane_, now);
   context.data_path.start(*lane_.qp);
 }
 

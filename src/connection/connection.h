@@ -28,6 +28,10 @@ class Connection {
   TimePoint step(TimePoint now);
   // A fault that an asynchronous event, a change of port or a failed verb has caused.
   std::optional<Fault> take_fault(TimePoint now);
+  // For a QP that was up, before it is dropped. Silent if the adapter ran out of retries.
+  void note_fault(bool silent) {
+    if (failback_) failback_->on_fault(lane_, silent);
+  }
   // Moves to the alternate path, if one is armed.
   bool migrate(TimePoint now);
 

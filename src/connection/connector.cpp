@@ -72,8 +72,9 @@ std::vector<Path> Connector::choices(TimePoint now) const {
   std::vector<Path> paths = rank(context_, now);
   if (cause_ != Cause::kNone) {
     sort_by(paths, [&](Path path) {
+      const bool at_home = context_.was_up && path.same_ports(main_.lane().home);
       return std::tuple(!map.promising(path), cause_ == Cause::kLosingPath && path == previous_,
-                        context_.cm.history.doubts(map, path, now), -map.gigabits(path),
+                        !at_home && context_.cm.history.doubts(map, path, now), -map.gigabits(path),
                         !context_.cm.history.trusts(map, path), overlap(path, previous_));
     });
   }

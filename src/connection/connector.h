@@ -13,7 +13,7 @@ class Connector {
   enum class Cause : std::uint8_t {
     kNone,        // there was none, or its path is not to blame
     kDeadPath,    // the adapter ran out of retries, or a port went down
-    kLosingPath,  // likewise, and nothing had passed since the handshake
+    kLosingPath,  // the adapter ran out of retries, and nothing had passed since the handshake
   };
 
   Connector(Connection& main, TimePoint now);

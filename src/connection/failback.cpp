@@ -8,8 +8,11 @@ using wire::Path;
 // Each move doubles the wait for the next, so that a flapping port is soon left alone.
 constexpr Duration kFirstWait = 2s;
 constexpr std::uint8_t kMostMoves = 5;
-// A slower network is left sooner, where a mistake would show at once, as a port event does.
+// A slower network is left sooner. Each setback makes that wait four times as long, up to 20 s.
 constexpr Duration kWaitOnSlowerNetwork = 20ms;
+constexpr int kMostSetbacks = 5;
+// It stalls the job for seconds.
+constexpr int kSetbacksOfASilentFault = 2;
 constexpr std::uint8_t kRounds = 7;
 constexpr std::uint8_t kRoundsIfDoubted = 2;
 
@@ -25,6 +28,22 @@ void Failback::restart(TimePoint now) {
   since_ = now;
   search_.reset();
   searched_ = false;
+}
+
+void Failback::on_connected(const Lane& lane, TimePoint now) {
+  const PathMap paths = lane.context.paths();
+  const std::optional<Path> target = std::exchange(moving_to_, std::nullopt);
+  if (target && paths.promising(*target) && paths.gigabits(lane.path) < paths.gigabits(*target)) {
+    setbacks_ = std::min(setbacks_ + 1, kMostSetbacks);
+  }
+  restart(now);
+}
+
+void Failback::on_fault(const Lane& lane, bool silent) {
+  const PathMap paths = lane.context.paths();
+  moving_to_.reset();
+  if (paths.gigabits(lane.path) < paths.gigabits(lane.home)) return;
+  setbacks_ = silent ? std::min(setbacks_ + kSetbacksOfASilentFault, kMostSetbacks) : 0;
 }
 
 // Among equals the main connection goes back only after a port event: after a silent fault, a move
@@ -50,7 +69,7 @@ std::vector<Path> Failback::targets(const Lane& lane) const {
 
 TimePoint Failback::earliest(const Lane& lane) const {
   const bool slower = lane.number == 0 && lane.context.paths().may_have_faster(lane.path);
-  if (slower && (home_was_down_ || moves_ == 0)) return since_ + kWaitOnSlowerNetwork;
+  if (slower) return since_ + kWaitOnSlowerNetwork * (1 << 2 * setbacks_);
   return since_ + kFirstWait * (1 << moves_);
 }
 
@@ -96,6 +115,7 @@ std::optional<Path> Failback::take_choice(TimePoint now) {
   const std::optional<Path> path = search_ ? search_->choice(now) : std::nullopt;
   if (!path) return {};
   moves_ = std::min<std::uint8_t>(moves_ + 1, kMostMoves);
+  moving_to_ = path;
   restart(now);
   return path;
 }

@@ -16,6 +16,10 @@ class Failback {
 
   // The connection has come up or migrated, and the wait starts anew.
   void restart(TimePoint now);
+  // The connection has come up, perhaps not where take_choice() sent it.
+  void on_connected(const Lane& lane, TimePoint now);
+  // The QP has failed. A silent fault is one that took the adapter all its retries to find.
+  void on_fault(const Lane& lane, bool silent);
   void on_pong(const Lane& lane, wire::Path path, TimePoint now);
   // Pings when that is due. Returns when it next needs to run.
   TimePoint step(const Lane& lane, TimePoint now);
@@ -32,7 +36,9 @@ class Failback {
   TimePoint since_;
   TimePoint next_ping_ = kNever;  // of home, after a search in vain
   std::uint32_t revisions_ = 0;
-  std::uint8_t rounds_ = 0;  // that the search may take
+  std::optional<wire::Path> moving_to_;
+  std::uint8_t setbacks_ = 0;  // that going to a faster network has met with
+  std::uint8_t rounds_ = 0;    // that the search may take
   std::uint8_t moves_ = 0;
   bool searched_ = false;  // in vain, since the last change
   bool home_was_down_ = false;

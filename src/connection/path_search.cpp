@@ -19,6 +19,8 @@ constexpr std::size_t kMostPaths = 4096;
 // A better path may answer this much later than the first did, or as late again as that one was.
 constexpr Duration kLeastGrace = 5ms;
 constexpr Duration kMostGrace = 250ms;
+// A faster path that has worked, and whose ports are up, is more likely late than dead.
+constexpr Duration kProvenGrace = 250ms;
 // A link-local address needs no ARP, and so can answer well before a better one.
 constexpr Duration kNeighbourGrace = 100ms;
 
@@ -106,22 +108,40 @@ void PathSearch::make_last_call(TimePoint now) {
   const std::size_t best = best_answer() - entries_.begin();
   const Path answered = entries_[best].path;
   std::size_t pings = 0;
+  bool proven = false;
   for (const std::size_t index : ping_order_) {
     const Entry& entry = entries_[index];
     const bool faster = map.gigabits(entry.path) > map.gigabits(answered);
     if (index >= best || (entry.reply != Reply::kAwaited && !faster)) continue;
     if (pings++ < kMostAtOnce) ping(index, entry.reply == Reply::kNotAsked);
+    proven = proven || (faster && map.promising(entry.path) &&
+                        context_.cm.history.has_answered(map, entry.path));
   }
-  decide_at_ = now + std::clamp(now - began_, kLeastGrace, kMostGrace) + options_.patience;
+  backoff_.reset();
+  context_.cm.schedule(backoff_, now);
+  decide_at_ = now + std::clamp(now - began_, kLeastGrace, kMostGrace) +
+               std::max(options_.patience, proven ? kProvenGrace : Duration{});
   if (map.distance(answered) >= Distance::kLinkLocal && map.looks_near(entries_[0].path)) {
     decide_at_ += kNeighbourGrace;
   }
 }
 
+// One lost ping must not decide against a path that was likely to answer.
+void PathSearch::repeat_last_call(TimePoint now) {
+  const std::size_t best = best_answer() - entries_.begin();
+  for (const std::size_t index : std::span(ping_order_).first(likeliest_)) {
+    if (index < best && entries_[index].reply == Reply::kAwaited) ping(index, false);
+  }
+  context_.cm.schedule(backoff_, now);
+}
+
 TimePoint PathSearch::step(TimePoint now) {
   if (entries_.empty()) return kNever;
   if (decide_at_ == kNever && best_answer() != entries_.end()) make_last_call(now);
-  if (decide_at_ != kNever) return decide_at_;
+  if (decide_at_ != kNever) {
+    if (now >= backoff_.due()) repeat_last_call(now);
+    return std::min(decide_at_, backoff_.due());
+  }
   if (now < began_) return began_;
   if (now >= backoff_.due()) {
     ping_round();

@@ -50,6 +50,7 @@ class PathSearch {
   void ping(std::size_t index, bool speculative);
   void ping_round();
   void make_last_call(TimePoint now);
+  void repeat_last_call(TimePoint now);
 
   const PeerContext& context_;
   Options options_;

@@ -130,16 +130,18 @@ void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   }
 }
 
-void Peer::on_main_fault(const Fault& fault, TimePoint now) {
+// A silent fault is one that no event told of, so that the adapter ran out of retries.
+void Peer::on_main_fault(const Fault& fault, bool silent, TimePoint now) {
   using enum Connector::Cause;
   Connector::Cause cause = fault.path_dead ? kDeadPath : kNone;
   if (main_.state() == State::kUp) {
     if (liveness_.is_new_outage(fault.path_dead, context_.cm.settings, now)) {
       liveness_.restart_outage(context_.cm.attentive(now));
       main_.backoff().reset();
-    } else {
+    } else if (silent) {
       cause = kLosingPath;
     }
+    main_.note_fault(silent);
     if (!closing_) {
       context_.count_fault(main_.path());
       context_.cm.log.say_limited(concat("lost its path to ", context_.describe(), " (",
@@ -205,10 +207,11 @@ TimePoint Peer::step(TimePoint now) {
 
 TimePoint Peer::progress_main(const Events& events, TimePoint now) {
   std::optional<Fault> fault = main_.take_fault(now);
+  const bool had_event = fault.has_value();
   for (const Fault& reported : events.faults) {
     if (reported.lane == 0) fault = reported;
   }
-  if (fault) on_main_fault(*fault, now);
+  if (fault) on_main_fault(*fault, !had_event && fault->path_dead, now);
 
   if (migration_test_due_ || events.migration_test_due) migration_test_due_ = !main_.migrate(now);
 

@@ -40,7 +40,7 @@ class Peer {
   void on_pong(wire::Path path, TimePoint now);
   void on_stranger(const wire::Datagram& refusal, TimePoint now);
   void on_refusal(wire::Refusal refusal, TimePoint now);
-  void on_main_fault(const Fault& fault, TimePoint now);
+  void on_main_fault(const Fault& fault, bool silent, TimePoint now);
   void on_main_up(TimePoint now);
 
   TimePoint progress_main(const Events& events, TimePoint now);

@@ -109,6 +109,26 @@ TEST_F(Choice, AFastPathThatLosesAllDataIsLeftForASlowOne) {
   EXPECT_EQ(a.main_qp().route.gigabits, 25);
 }
 
+TEST_F(Choice, EachSilentFaultOfTheFastPathLengthensTheStayOnTheSlowOne) {
+  Node& a = add({{0, 0, 400}, {1, 1, 25}});
+  Node& b = add(a.plugs);
+  meet(a, b);
+  const auto stay_after_fault = [&] {
+    a.host.send(*app->stream, "more");
+    settle();
+    b.plugs[0].subnet = -1;
+    b.fail(b.main_qp(), true);
+    while (b.qps().empty() || b.main_qp().route.gigabits != 25) advance(1ms);
+    b.plugs[0].subnet = 0;
+    const TimePoint began = now;
+    while (b.main_qp().route.gigabits != 400 && now < began + 60s) advance(10ms);
+    return now - began;
+  };
+  EXPECT_LT(stay_after_fault(), 50ms);
+  EXPECT_THAT(stay_after_fault(), testing::AllOf(testing::Gt(300ms), testing::Lt(400ms)));
+  EXPECT_THAT(stay_after_fault(), testing::AllOf(testing::Gt(5s), testing::Lt(6s)));
+}
+
 TEST_F(Choice, AStrangerOnATwinFabricRulesOutOnlyThatPath) {
   Node& a = add({{.adapter = 0, .subnet = 0}, {.adapter = 1, .subnet = 1}});
   Node& b = add({{.adapter = 0, .subnet = 1, .lid = 7}, {.adapter = 1, .subnet = 0}});
