@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <memory>
 #include <span>
