@@ -12,7 +12,14 @@ bin_PROGRAMS =
 check_PROGRAMS =
 bin_SCRIPTS =
 EXTRA_DIST = .ci .clang-format .clang-tidy docs maint test
-CLEANFILES =
+CLEANFILES = $(addsuffix unity.cpp,$(sort $(dir $(UNITY_PARTS))))
+UNITY_PARTS =
+
+# A folder's C++ is compiled as one unit, since most of a single file's time goes on the same
+# headers and templates. Whatever a file keeps to itself needs a name that is unique in its folder.
+unity_parts = $(foreach part,$(filter %.cpp,$(UNITY_PARTS)),$(if $(filter $1/,$(dir $(part))),$(part)))
+%/unity.cpp: Makefile
+	$(AM_V_GEN)$(MKDIR_P) $* && printf '#include "%s"\n' $(call unity_parts,$*) >$@
 
 include src/Makefile.mk
 include src/sim/Makefile.mk

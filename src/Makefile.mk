@@ -5,7 +5,17 @@ libibnem_core_la_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS)
 libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidden \
 	-fvisibility-inlines-hidden
 libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
-libibnem_core_la_SOURCES = \
+UNITY_PARTS += $(EXTRA_libibnem_core_la_SOURCES)
+nodist_libibnem_core_la_SOURCES = \
+	src/connection/unity.cpp \
+	src/transport/unity.cpp \
+	src/stream/unity.cpp \
+	src/verbs/unity.cpp \
+	src/support/unity.cpp \
+	src/hca/unity.cpp \
+	src/memory/unity.cpp \
+	src/wire/unity.cpp
+EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/address_cache.cpp \
 	src/connection/address_cache.h \
 	src/connection/background_calls.cpp \
@@ -167,7 +177,7 @@ libibnem_core_la_SOURCES = \
 	src/wire/port_list.cpp \
 	src/wire/port_list.h
 
-nodist_libibnem_core_la_SOURCES = src/support/build.cpp
+nodist_libibnem_core_la_SOURCES += src/support/build.cpp
 CLEANFILES += src/support/build.cpp
 src/support/build.cpp: Makefile
 	$(AM_V_GEN)$(MKDIR_P) src/support && printf '%s\n' '#include "support/build.h"' \

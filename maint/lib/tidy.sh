@@ -11,9 +11,40 @@ mpich_flags() {
         sed -E "\\|^-I/usr/include$|d; s|^-I/|-isystem/|; s|^-I|-isystem$MPICH_ENTRY/obj/|"
 }
 
-# compile_flags WORK FILE: prints them, one a line.
+# Reads the names of files, and prints what to analyse. As in the build, a folder's C++ is one unit,
+# which is named by the folder. A program's main file stands alone.
+tidy_units() {
+    local file
+    while read -r file; do
+        if [[ $file == *.c ]] || has_main "$file"; then echo "$file"; else echo "${file%/*}/"; fi
+    done | LC_ALL=C sort -u
+}
+
+has_main() { grep -q '^int main(' "$1"; }
+
+# join_folder FOLDER/: some checks pass over included files, so the text itself is joined.
+join_folder() {
+    local file
+    for file in "$1"*.cpp; do
+        has_main "$file" || { echo "#line 1 \"$file\"" && cat "$file"; }
+    done
+}
+
+# name_true_lines JOINED: clang-tidy ignores #line, so its findings are put right here.
+name_true_lines() {
+    awk -F: -v OFS=: -v joined="$1" '
+        NR == FNR {
+            if (/^#line 1 "/) { split($0, quoted, "\""); start = FNR }
+            place[FNR] = quoted[2] ":" FNR - start
+            next
+        }
+        $1 == joined { $0 = place[$2] substr($0, length($1 ":" $2) + 1) }
+        { print }' "$1" -
+}
+
+# compile_flags WORK UNIT: prints them, one a line.
 compile_flags() {
-    printf '%s\n' -Iinclude -Isrc -Itest -I.
+    printf '%s\n' -Iinclude -Isrc -Itest -I. "-iquote${2%/*}"
     if [[ $2 == src/netmod/* ]]; then
         cat "$1/mpich-flags"
         return
@@ -26,16 +57,20 @@ compile_flags() {
 # tidy_key FILE FLAG...: a name for everything that decides the verdict on FILE.
 tidy_key() {
     {
-        echo "$@"
+        echo "${@:2}"
         clang-tidy --version | grep version
-        clang-tidy --dump-config "$1" -- | grep -v '^User:'
+        cat .clang-tidy
         gcc -M -MG -MT '' "$@" | tr -d ':\134' | xargs cat
     } 2>&1 | digest
 }
 
-# tidy_file WORK FILE
-tidy_file() {
+# tidy_unit WORK UNIT
+tidy_unit() {
     local file=$2 flags proof
+    if [[ $2 == */ ]]; then
+        file=$1/${2}joined.cpp
+        join_folder "$2" >"$file"
+    fi
     mapfile -t flags < <(compile_flags "$@")
     proof=$CACHE_DIR/tidy/$(tidy_key "$file" "${flags[@]}")
     [[ ! -e $proof ]] || return 0
@@ -46,26 +81,27 @@ tidy_file() {
     fi
     # MPICH was configured with gcc, whose _Float16 clang 14 lacks on x86-64.
     [[ $file != src/netmod/* ]] || flags+=(-D_Float16=float)
-    clang-tidy --quiet "$file" -- "${flags[@]}" && touch "$proof"
+    clang-tidy --quiet --config-file=.clang-tidy "$file" -- "${flags[@]}" |
+        name_true_lines "$file" && touch "$proof"
 }
 
-# tidy_in_parallel WORK FILE...: leaves each file's findings and verdict in WORK.
+# tidy_in_parallel WORK UNIT...: leaves each unit's findings and verdict in WORK.
 tidy_in_parallel() {
-    local work=$1 file running=0
+    local work=$1 unit running=0
     shift
     mkdir -p "$CACHE_DIR/tidy"
     choose_mpich_entry ''
     with_lock "$MPICH_ENTRY.lock" mpich_flags >"$work/mpich-flags"
-    for file; do
+    for unit; do
         ((running++ < MAKE_JOBS)) || wait -n || :
-        echo "analysing $file"
-        mkdir -p "$work/$file"
-        (tidy_file "$work" "$file" && touch "$work/$file/passed") >"$work/$file/findings" 2>&1 &
+        echo "analysing $unit"
+        mkdir -p "$work/$unit"
+        (tidy_unit "$work" "$unit" && touch "$work/$unit/passed") >"$work/$unit/findings" 2>&1 &
     done
     wait
 }
 
-# tidy_verdict WORK FILE
+# tidy_verdict WORK UNIT
 tidy_verdict() {
     cat "$1/$2/findings"
     [[ -e $1/$2/passed ]]

@@ -9,7 +9,9 @@ noinst_LTLIBRARIES += src/sim/libfabric-model.la
 src_sim_libfabric_model_la_CPPFLAGS = $(SIM_CPPFLAGS)
 src_sim_libfabric_model_la_CXXFLAGS = $(SIM_CXXFLAGS)
 src_sim_libfabric_model_la_LINK = $(SIM_LINK) -o $@
-src_sim_libfabric_model_la_SOURCES = \
+UNITY_PARTS += $(EXTRA_src_sim_libfabric_model_la_SOURCES)
+nodist_src_sim_libfabric_model_la_SOURCES = src/sim/fabric/unity.cpp
+EXTRA_src_sim_libfabric_model_la_SOURCES = \
     src/sim/fabric/arena.cpp \
     src/sim/fabric/arena.h \
     src/sim/fabric/completion_queue.cpp \
@@ -43,7 +45,9 @@ src_sim_libibnem_sim_la_CXXFLAGS = $(SIM_CXXFLAGS)
 src_sim_libibnem_sim_la_LIBADD = src/sim/libfabric-model.la -ldl
 src_sim_libibnem_sim_la_LINK = $(SIM_LINK) -module -avoid-version -Wl,-z,defs \
     -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset -Wl,--as-needed,-lstdc++ -o $@
-src_sim_libibnem_sim_la_SOURCES = \
+UNITY_PARTS += $(EXTRA_src_sim_libibnem_sim_la_SOURCES)
+nodist_src_sim_libibnem_sim_la_SOURCES = src/sim/adapter/unity.cpp
+EXTRA_src_sim_libibnem_sim_la_SOURCES = \
     src/sim/adapter/agenda.cpp \
     src/sim/adapter/batch.cpp \
     src/sim/adapter/batch.h \
@@ -84,8 +88,10 @@ bin_PROGRAMS += ibnem-sim
 ibnem_sim_CPPFLAGS = $(SIM_CPPFLAGS) $(JSON_CFLAGS) -DIBNEM_PKGLIBDIR='"$(pkglibdir)"'
 ibnem_sim_LDADD = src/sim/libfabric-model.la
 EXTRA_ibnem_sim_DEPENDENCIES = src/sim/libibnem-sim.la
-ibnem_sim_SOURCES = \
-    src/tools/ibnem_sim.cpp \
+ibnem_sim_SOURCES = src/tools/ibnem_sim.cpp
+UNITY_PARTS += $(EXTRA_ibnem_sim_SOURCES)
+nodist_ibnem_sim_SOURCES = src/sim/launcher/unity.cpp
+EXTRA_ibnem_sim_SOURCES = \
     src/sim/launcher/addresses.cpp \
     src/sim/launcher/addresses.h \
     src/sim/launcher/fault_plans.cpp \

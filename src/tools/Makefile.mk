@@ -1,6 +1,8 @@
 bin_PROGRAMS += ibnem-info
-ibnem_info_SOURCES = \
-	src/tools/ibnem_info.cpp \
+ibnem_info_SOURCES = src/tools/ibnem_info.cpp
+UNITY_PARTS += $(EXTRA_ibnem_info_SOURCES)
+nodist_ibnem_info_SOURCES = src/tools/info/unity.cpp
+EXTRA_ibnem_info_SOURCES = \
 	src/tools/info/check.cpp \
 	src/tools/info/check.h \
 	src/tools/info/job.cpp \

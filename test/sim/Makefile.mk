@@ -7,7 +7,9 @@ VERBS_TEST_LIBS = test/verbs/libnode.la $(GTEST_LIBS) $(VERBS_LIBS)
 check_PROGRAMS += test/verbs/conformance
 test_verbs_conformance_CPPFLAGS = $(VERBS_TEST_CPPFLAGS)
 test_verbs_conformance_LDADD = $(VERBS_TEST_LIBS)
-test_verbs_conformance_SOURCES = \
+UNITY_PARTS += $(EXTRA_test_verbs_conformance_SOURCES)
+nodist_test_verbs_conformance_SOURCES = test/verbs/unity.cpp
+EXTRA_test_verbs_conformance_SOURCES = \
     test/verbs/builders_test.cpp \
     test/verbs/errors_test.cpp \
     test/verbs/objects_test.cpp \
@@ -16,7 +18,9 @@ test_verbs_conformance_SOURCES = \
 check_PROGRAMS += test/sim/sim_tests
 test_sim_sim_tests_CPPFLAGS = $(VERBS_TEST_CPPFLAGS)
 test_sim_sim_tests_LDADD = $(VERBS_TEST_LIBS)
-test_sim_sim_tests_SOURCES = \
+UNITY_PARTS += $(EXTRA_test_sim_sim_tests_SOURCES)
+nodist_test_sim_sim_tests_SOURCES = test/sim/unity.cpp
+EXTRA_test_sim_sim_tests_SOURCES = \
     test/sim/drivers_test.cpp \
     test/sim/faults_test.cpp \
     test/sim/networks_test.cpp \

@@ -1,8 +1,9 @@
 check_PROGRAMS += test/unit/unit_tests
-test_unit_unit_tests_SOURCES = \
+test_unit_unit_tests_SOURCES = test/unit/fakes.cpp test/unit/fakes.h
+UNITY_PARTS += $(EXTRA_test_unit_unit_tests_SOURCES)
+nodist_test_unit_unit_tests_SOURCES = test/unit/unity.cpp
+EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/configuration_test.cpp \
-	test/unit/fakes.cpp \
-	test/unit/fakes.h \
 	test/unit/flow_test.cpp \
 	test/unit/memory_test.cpp \
 	test/unit/property.h \

@@ -1,5 +1,8 @@
 check_PROGRAMS += test/unit/connection/connection_tests
-test_unit_connection_connection_tests_SOURCES = \
+test_unit_connection_connection_tests_SOURCES = test/unit/fakes.cpp
+UNITY_PARTS += $(EXTRA_test_unit_connection_connection_tests_SOURCES)
+nodist_test_unit_connection_connection_tests_SOURCES = test/unit/connection/unity.cpp
+EXTRA_test_unit_connection_connection_tests_SOURCES = \
 	test/unit/connection/choice_test.cpp \
 	test/unit/connection/control_plane_test.cpp \
 	test/unit/connection/directory_test.cpp \
@@ -8,7 +11,6 @@ test_unit_connection_connection_tests_SOURCES = \
 	test/unit/connection/network.cpp \
 	test/unit/connection/network.h \
 	test/unit/connection/paths_test.cpp \
-	test/unit/connection/peer_test.cpp \
-	test/unit/fakes.cpp
+	test/unit/connection/peer_test.cpp
 test_unit_connection_connection_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
 test_unit_connection_connection_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)
