@@ -1,27 +1,32 @@
 # shellcheck shell=bash
 # MPICH's test suite, unmodified, built in the cache. Its programs find libmpi through
 # LD_LIBRARY_PATH, so one build serves every clone and prefix with the same mpi.h.
-# shellcheck disable=SC2154  # $prefix and $here
+# shellcheck disable=SC2154  # $prefix, $here and $user_mpich
 
 choose_suite_entry() {
     local fortran=no
     [[ ! -x $prefix/bin/mpifort ]] || fortran=f77,f90
     # The wrappers are named without a path, which the Makefiles would keep.
     suite_options=(--disable-maintainer-mode --disable-dependency-tracking --disable-shared
-        --enable-threads=multiple --disable-collalgo-tests --disable-cxx "--enable-fortran=$fortran"
+        --enable-threads=multiple --disable-cxx "--enable-fortran=$fortran"
         MPICC=mpicc MPIF77=mpif77 MPIFC=mpifort MPIEXEC=mpiexec)
     SUITE_DIR=$CACHE_DIR/suite-$({
-        echo "$MPICH_SHA256" "${suite_options[@]}"
+        echo "${suite_options[@]}"
+        if [[ $user_mpich ]]; then tree_state "$user_mpich/test/mpi"; else echo "$MPICH_SHA256"; fi
         cat "$prefix/include/mpi.h"
     } | digest)
 }
 
 configure_suite() {
     rm -rf "$SUITE_DIR"
-    mkdir -p "$SUITE_DIR"
+    if [[ $user_mpich ]]; then
+        copy_user_mpich "$user_mpich/test/mpi" "$SUITE_DIR"
+    else
+        mkdir -p "$SUITE_DIR"
+        tar -xf "$CACHE_DIR/$MPICH_TARBALL" -C "$SUITE_DIR" --no-same-owner --strip-components=3 \
+            "mpich-$MPICH_VERSION/test/mpi"
+    fi
     cd "$SUITE_DIR" || return
-    tar -xf "$CACHE_DIR/$MPICH_TARBALL" --no-same-owner --strip-components=3 \
-        "mpich-$MPICH_VERSION/test/mpi"
     ./configure "${suite_options[@]}"
     # Most of the suite's time goes on filling and checking buffers, in these two.
     make -j"$MAKE_JOBS" -C dtpools CFLAGS=-O3
@@ -31,7 +36,7 @@ configure_suite() {
 
 configure_suite_if_needed() {
     [[ ! -f $SUITE_DIR/configure.stamp ]] || return 0
-    with_lock "$CACHE_DIR/download.lock" download_mpich_if_missing
+    [[ $user_mpich ]] || with_lock "$CACHE_DIR/download.lock" download_mpich_if_missing
     step "Configuring MPICH's test suite" suite-configure configure_suite
 }
 

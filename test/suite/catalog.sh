@@ -1,23 +1,32 @@
 # shellcheck shell=bash
 # The suite's tests, as its own lists give them. A test's name is FOLDER/PROGRAM, and
 # FOLDER/PROGRAM#N for the Nth entry of a program that is listed more than once.
-# shellcheck disable=SC2154  # $scratch
+# shellcheck disable=SC2154  # $scratch and $part
 
-# Prints "FOLDER/PROGRAM RANKS KEY=VALUE..." for all that the lists of one folder lead to.
+# list_folder FOLDER/ LIST...: prints "FOLDER/PROGRAM RANKS KEY=VALUE..." for all that they lead to.
 list_folder() {
     local folder=$1 program rest
+    shift
     while read -r program rest; do
         if [[ -d $SUITE_DIR/$folder$program ]]; then
-            list_folder "$folder$program/"
+            list_folder "$folder$program/" "$@"
         else
             echo "$folder$program ${rest:-2}"
         fi
-    done < <(sed -s -e 's/#.*//' -e '/^\s*$/d' -e "\$a\\" "$SUITE_DIR/$folder"testlist{,.dtp} 2>/dev/null)
+    done < <(sed -s -e 's/#.*//' -e '/^\s*$/d' -e "\$a\\" "${@/#/$SUITE_DIR/$folder}" 2>/dev/null)
+}
+
+list_part() {
+    case $part in
+    main) list_folder '' testlist testlist.dtp ;;
+    algorithms) list_folder coll/ testlist.cvar testlist.collalgo ;; # the name depends on the release
+    fault-tolerance) list_folder ft/ testlist ;;
+    esac
 }
 
 # Prints "NAME RANKS KEY=VALUE..." for every test.
 catalog() {
-    list_folder '' | awk '
+    list_part | awk '
         { line[NR] = $0; entries[$1]++ }
         END {
             for (i = 1; i <= NR; i++) {

@@ -10,14 +10,14 @@ readonly DEFAULT_TIME_LIMIT=180 ENDS_BY_TIMEOUT=init/timeout
 read_entry() {
     local word
     arguments=() test_environment=() mpiexec_options=()
-    time_limit=$DEFAULT_TIME_LIMIT must_fail='' marked_xfail='' gigabytes=0
+    time_limit=$DEFAULT_TIME_LIMIT verdict=TestNormal marked_xfail='' gigabytes=0
     for word; do
         case $word in
         arg=*) arguments+=("${word#*=}") ;;
         env=*) test_environment+=("${word#*=}") ;;
         mpiexecarg=*) mpiexec_options+=("${word#*=}") ;;
         timeLimit=*) time_limit=${word#*=} ;;
-        resultTest=*) must_fail=yes ;;
+        resultTest=*) verdict=${word#*=} ;;
         xfail=*) marked_xfail=yes ;;
         mem=*) gigabytes=${word#*=} ;;
         esac
@@ -48,11 +48,14 @@ launch() {
     return $status
 }
 
-# Whether the output is one "No Errors" and nothing else. Under chaos ibnem reports the faults.
+# Whether the output is one "No Errors" and nothing else. ibnem reports the faults of
+# chaos, and the ranks that a test kills.
 said_no_errors() {
-    awk -v chaos="$([[ $variant == chaos ]] && echo 1)" '
+    awk -v faulty="$([[ $variant == chaos || $part == fault-tolerance ]] && echo 1)" \
+        -v verdict="$verdict" '
         /^[ \t]*No [Ee]rrors[ \t]*$/ { said++; next }
-        /FORTRAN STOP|^[ \t]*Test Passed[ \t]*$/ || (chaos && /^ibnem: /) { next }
+        /FORTRAN STOP|^[ \t]*Test Passed[ \t]*$/ || (faulty && /^ibnem: /) { next }
+        verdict == "TestAllowWarnings" && /^(MPICH|WARNING): / { next }
         { other++ }
         END { exit said != 1 || other > 0 }' "$scratch/output"
 }
@@ -95,10 +98,13 @@ run_test() {
         result=timeout problem="reached its time limit"
     elif [[ ! -x $SUITE_DIR/${1%#*} ]]; then
         problem="was not built; see $LOG_DIR/suite-make.log"
-    elif [[ $must_fail ]]; then
+    elif [[ $verdict == @(TestStatus|TestStatusNoErrors|TestErrFatal) ]]; then
         ((status != 0)) || problem="should have ended with an error"
+        [[ $verdict != TestStatusNoErrors ]] || said_no_errors || problem="unexpected output"
     elif ((status != 0)); then
         problem="exit status $status"
+    elif [[ $(sort -u "$scratch/output") =~ ^\ *Test\ Skipped\ *$ ]]; then
+        result=skip problem="it does not apply to this build of MPICH"
     elif ! said_no_errors; then
         problem="unexpected output"
     else
