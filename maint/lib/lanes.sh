@@ -7,7 +7,7 @@ readonly COMPUTING_LANES=(
     "format:clang-format on all C and C++"
     "shellcheck:shellcheck on all scripts"
     "python:flake8 and mypy on all Python"
-    "layers:includes point only down the layers"
+    "layers:includes, and the calls of the glue, point only down the layers"
     "model:the protocol's model, in Spin"
     "unit:unit and property tests, under ASan and UBSan"
     "fuzz:the decoders of packets, datagrams and cards, under libFuzzer"
@@ -33,6 +33,7 @@ readonly MPI_LANES=(
     "field:faults of memory, load and life cycle that users of RDMA meet"
     "suite:MPICH's own test suite"
     "scale:what a rank holds as the job grows, against its targets"
+    "slurm:jobs under a private Slurm; only with --full, or when named"
     "apps:real applications; only with --full, or when named"
     "osu:the OSU benchmarks on the software adapter"
     "instructions:the instructions that a small message costs, against a budget"
@@ -61,6 +62,7 @@ is_debian_on_x86() { [[ $(uname -m) == x86_64 ]] && have apt-get; }
 packages_of_chosen_lanes() {
     local packages=("${BUILD_PACKAGES[@]}" "${LINT_PACKAGES[@]}" "${TEST_PACKAGES[@]}")
     if is_chosen sim && ((${#FULL[@]})); then packages+=("${RIVAL_PACKAGES[@]}"); fi
+    if runs_long_lane slurm; then packages+=("${SLURM_PACKAGES[@]}"); fi
     if runs_long_lane apps; then packages+=("${APPLICATION_PACKAGES[@]}"); fi
     if is_chosen softroce && is_debian_on_x86; then packages+=("${SOFTROCE_PACKAGES[@]}"); fi
     if runs_long_lane portability && is_debian_on_x86; then packages+=("${ARM64_PACKAGES[@]}"); fi
@@ -215,9 +217,13 @@ lane_field() {
 mpich_suite() { run_suite test/suite/run "$PREFIX_DIR" "$@"; }
 
 lane_suite() {
-    local variant
+    local part variant
     build_install
-    if ((${#FULL[@]})); then mpich_suite; else mpich_suite --list fast; fi
+    if ((${#FULL[@]})); then
+        for part in main algorithms fault-tolerance; do mpich_suite --part $part; done
+    else
+        mpich_suite --list fast
+    fi
     for variant in tiny chaos paired; do
         if ((${#FULL[@]})); then
             mpich_suite --variant $variant --patience 5 pt2pt coll rma
@@ -232,6 +238,16 @@ lane_scale() {
     build_install
     if ((${#FULL[@]})); then maint/scale; else maint/scale 16; fi
     count 1 0
+}
+
+lane_slurm() {
+    runs_long_lane slurm || return 0
+    build_install
+    if ((EUID == 0)); then
+        run_suite test/slurm/run "$PREFIX_DIR"
+    else
+        skip_suite "Slurm: its daemons and their namespaces need root"
+    fi
 }
 
 lane_apps() {

@@ -35,3 +35,21 @@ includes_point_down() {
     done < <(sed -nE 's/^\s*#\s*include\s*["<]([^">]+)[">].*/\1/p' "$file")
     return $status
 }
+
+# glue_calls_point_down FILE: names what FILE uses of the files that follow it in ib_impl.h.
+glue_calls_point_down() {
+    [[ $1 == src/netmod/*.c ]] || return 0
+    awk -v file="${1##*/}" '
+        NR == FNR && /^\/\* ib_[a-z_]+\.c \*\/$/ { above = listed; listed = listed || $2 == file; owner = $2 }
+        {
+            for (rest = $0; match(rest, /MPID_nem_ib_[a-z_]+/); rest = substr(rest, RSTART + RLENGTH)) {
+                name = substr(rest, RSTART, RLENGTH)
+                if (NR == FNR && !(name in owners)) owners[name] = above ? owner : ""
+                if (NR != FNR && owners[name]) { print file, "uses", name, "of", owners[name]; bad = 1 }
+            }
+        }
+        END { if (!listed) print file, "is not listed in ib_impl.h"; exit bad || !listed }
+    ' "${1%/*}/ib_impl.h" "$1"
+}
+
+keeps_to_its_layer() { includes_point_down "$1" && glue_calls_point_down "$1"; }

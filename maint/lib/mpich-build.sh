@@ -6,19 +6,22 @@
 
 readonly PLACEHOLDER_PREFIX=/ibnem-prefix
 readonly MPICH_CODE_OPTIONS=(--with-datatype-engine=dataloop --enable-fast=O2
-    --enable-error-checking=all --enable-romio --disable-static --disable-cxx)
+    --enable-error-checking=all --enable-romio --disable-static)
 
 describe_toolchain() {
-    echo "${CC-}|${CFLAGS-}|${CPPFLAGS-}|${LDFLAGS-}"
+    echo "${CC-}|${CFLAGS-}|${CXX-}|${CXXFLAGS-}|${CPPFLAGS-}|${LDFLAGS-}"
     ${CC:-gcc} -dumpmachine
     ${CC:-gcc} -dumpversion
     pkg-config --modversion hwloc
 }
 
+# choose_mpich_entry USER_SOURCE [USER_OPTION...]
 # Sets mpich_options, and MPICH_ENTRY to the folder for these options, compilers and source.
 choose_mpich_entry() {
     local user_source=$1 fortran=${FC:-gfortran} key
+    shift
     mpich_options=("--prefix=$PLACEHOLDER_PREFIX" "--with-device=ch3:nemesis:ib,tcp"
+        --with-ch3-rank-bits=32 --enable-cxx
         "--with-hwloc=$(pkg-config --variable=prefix hwloc)" "${MPICH_CODE_OPTIONS[@]}")
     if ! have "$fortran"; then
         mpich_options+=(--disable-fortran)
@@ -27,6 +30,7 @@ choose_mpich_entry() {
         mpich_options+=("FC=$fortran" "FFLAGS=${FFLAGS:+$FFLAGS }-fallow-argument-mismatch"
             "FCFLAGS=${FCFLAGS:+$FCFLAGS }-fallow-argument-mismatch")
     fi
+    mpich_options+=("$@")
     key=$({
         echo "${user_source:-$MPICH_SHA256}" "${mpich_options[@]}"
         describe_toolchain
@@ -87,7 +91,13 @@ make_all_of_mpich() {
     touch "$MPICH_ENTRY/stage.stamp"
 }
 
-# The glue is part of libmpi alone. mpichversion is linked as proof that no symbol is missing.
+# With the usual options, the glue is part of the shared libmpi alone.
+has_glue_in_libmpi_alone() {
+    local lib=$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/lib
+    [[ -f $MPICH_ENTRY/stage.stamp && ! -e $lib/libmpi.a && ! -e $lib/libmpi_abi.so && ! -e $lib/libpmpi.so ]]
+}
+
+# mpichversion is linked as proof that no symbol is missing.
 make_libmpi() {
     make -j"$MAKE_JOBS" lib/libmpi.la src/env/mpichversion
     cp -P lib/.libs/libmpi.so* "$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/lib/"
@@ -110,7 +120,7 @@ glue_state() {
     ) | digest
 }
 
-# build_mpich PREFIX USER_SOURCE: brings the entry in line with the ibnem installed in PREFIX.
+# build_mpich PREFIX USER_SOURCE [GRAFT_OPTION]: brings the entry in line with the ibnem in PREFIX.
 build_mpich() {
     local prefix=$1 state
     prepare_mpich_source "$2"
@@ -118,10 +128,11 @@ build_mpich() {
     ! is_current "$MPICH_ENTRY/glue.stamp" "$state" || return 0
     rm -f "$MPICH_ENTRY/glue.stamp"
     copy_libibnem_to_entry "$prefix"
-    step "Grafting the netmod into MPICH" mpich-graft "$prefix/bin/ibnem-graft" "$MPICH_ENTRY/src"
+    step "Grafting the netmod into MPICH" mpich-graft "$prefix/bin/ibnem-graft" "${@:3}" \
+        "$MPICH_ENTRY/src"
     discard_moved_build
     configure_mpich_if_needed
-    if [[ -f $MPICH_ENTRY/stage.stamp ]]; then
+    if has_glue_in_libmpi_alone; then
         step "Compiling the netmod and linking libmpi" mpich-make in_mpich_tree make_libmpi
     else
         step "Building MPICH (about 10 minutes on two cores, kept in $CACHE_DIR)" mpich-make \

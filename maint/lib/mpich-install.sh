@@ -17,7 +17,7 @@ relocate_mpich() {
     while read -r file; do
         if is_elf "$file"; then
             set_run_path "$file" "$prefix"
-        else
+        elif [[ $file != *.a ]]; then
             sed -i "s|$PLACEHOLDER_PREFIX|$prefix|g" "$file"
         fi
     done < <(find "$copy"/{bin,lib} -type f)
@@ -36,7 +36,7 @@ has_all_mpich_files() {
 # Debian and Ubuntu give the same ABI other names. Their programs find these by LD_LIBRARY_PATH.
 link_debian_names() {
     local lib=$1/lib suffix
-    for suffix in '' fort; do
+    for suffix in '' fort cxx; do
         [[ -e $lib/libmpi$suffix.so.12 && ! -e $lib/libmpich$suffix.so.12 ]] || continue
         ln -sf "libmpi$suffix.so.12" "$lib/libmpich$suffix.so.12"
     done

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # A rival that differs from our MPICH in its device alone: ch4:ucx, from the same source and with
-# the same compiler and options. The measured programs are C, so it has no Fortran.
+# the same compiler and options. The measured programs are C, so it has no Fortran or C++.
 
 make_twin() {
     local prefix=$1 work=$1.build
@@ -9,7 +9,8 @@ make_twin() {
     cd "$work" || return
     ./configure "--prefix=$prefix" --with-device=ch4:ucx \
         "--with-ucx=$(pkg-config --variable=prefix ucx)" \
-        "--with-hwloc=$(pkg-config --variable=prefix hwloc)" "${MPICH_CODE_OPTIONS[@]}" --disable-fortran
+        "--with-hwloc=$(pkg-config --variable=prefix hwloc)" "${MPICH_CODE_OPTIONS[@]}" \
+        --disable-fortran --disable-cxx
     make -j"$MAKE_JOBS"
     make install
     rm -rf "$work"

@@ -61,9 +61,7 @@ adopt_user_osu() {
     if [[ $configure ]]; then
         cd "${configure%/*}" || return
         [[ ! -f config.status ]] || make distclean
-        # There is no mpicxx without the C++ bindings, but mpicc can drive the C++ compiler.
-        ./configure "--prefix=$work/built" CC="$prefix/bin/mpicc" \
-            CXX="$prefix/bin/mpicc -cc=${CXX:-g++}"
+        ./configure "--prefix=$work/built" CC="$prefix/bin/mpicc" CXX="$prefix/bin/mpicxx"
         make -j"$MAKE_JOBS"
         make install
         adopt_osu "$work/built" "$2" "$prefix"

@@ -8,9 +8,10 @@
         nlohmann-json3-dev libcli11-dev)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
     TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev spin ccache ibverbs-utils perftest
-        procps iproute2 libjemalloc2 valgrind clang libclang-rt-dev)
+        procps iproute2 libjemalloc2 valgrind clang libclang-rt-dev cmake environment-modules)
     SOFTROCE_PACKAGES=(qemu-system-x86 cpio kmod iproute2 xz-utils ibverbs-providers)
     ARM64_PACKAGES=(g++-aarch64-linux-gnu qemu-user)
+    SLURM_PACKAGES=(slurmctld slurmd slurm-client)
     RIVAL_PACKAGES=(mpich openmpi-bin libopenmpi-dev)
     APPLICATION_PACKAGES=(mpich netpipe-mpich2 libblas-dev libhdf5-mpich-dev scalapack-mpi-test
         scalapack-test-common nwchem-mpich nwchem-data)

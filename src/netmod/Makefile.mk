@@ -1,6 +1,9 @@
 if BUILD_NEMESIS_NETMOD_IB
 
 mpi_core_sources += \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_coll.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_endpoint.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_error.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
@@ -9,24 +12,40 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
-    src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_coll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_recv.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_send.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_stream.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
 
-# See ib_small_*.c, ib_part.c, ib_probe.c and ib_request.c.
-external_ldflags += -Wl,--wrap=MPID_Send,--wrap=MPID_Isend,--wrap=MPID_Recv,--wrap=MPIC_Sendrecv
-external_ldflags += -Wl,--wrap=MPID_Send_coll,--wrap=MPID_Isend_coll,--wrap=MPIR_Alltoall_intra_scattered
-external_ldflags += -Wl,--wrap=MPID_Probe,--wrap=MPID_Iprobe,--wrap=MPID_Mprobe,--wrap=MPID_Improbe
-external_ldflags += -Wl,--wrap=MPID_Request_free_hook,--wrap=MPID_Request_destroy_hook
-external_ldflags += -Wl,--wrap=MPID_Psend_init,--wrap=MPID_Precv_init,--wrap=MPID_Startall
-external_ldflags += -Wl,--wrap=MPID_Pready_range,--wrap=MPID_Pready_list,--wrap=MPID_Parrived
-
 noinst_HEADERS += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.h
+
+# The glue defines these functions, and MPICH's own get another name: see IB_HOOKED in ib_mpich.h.
+# Automake would reject a plain percent sign as a GNU extension.
+ib_any = %
+$(ib_any)-mpid_send.lo: DEFS += -DMPID_Send=stock_MPID_Send
+$(ib_any)-mpid_isend.lo: DEFS += -DMPID_Isend=stock_MPID_Isend
+$(ib_any)-mpid_recv.lo: DEFS += -DMPID_Recv=stock_MPID_Recv
+$(ib_any)-mpid_probe.lo: DEFS += -DMPID_Probe=stock_MPID_Probe
+$(ib_any)-mpid_iprobe.lo: DEFS += -DMPID_Iprobe=stock_MPID_Iprobe
+$(ib_any)-mpid_mprobe.lo: DEFS += -DMPID_Mprobe=stock_MPID_Mprobe
+$(ib_any)-mpid_improbe.lo: DEFS += -DMPID_Improbe=stock_MPID_Improbe
+$(ib_any)-mpid_startall.lo: DEFS += -DMPID_Startall=stock_MPID_Startall
+$(ib_any)-mpid_part.lo: DEFS += -DMPID_Psend_init=stock_MPID_Psend_init
+$(ib_any)-mpid_part.lo: DEFS += -DMPID_Precv_init=stock_MPID_Precv_init
+$(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_range=stock_MPID_Pready_range
+$(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_list=stock_MPID_Pready_list
+$(ib_any)-mpid_part.lo: DEFS += -DMPID_Parrived=stock_MPID_Parrived
+$(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_free_hook
+$(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
+$(ib_any)-helper_fns.lo: DEFS += -DMPIC_Send=stock_MPIC_Send
+$(ib_any)-helper_fns.lo: DEFS += -DMPIC_Isend=stock_MPIC_Isend
+$(ib_any)-helper_fns.lo: DEFS += -DMPIC_Recv=stock_MPIC_Recv
+$(ib_any)-helper_fns.lo: DEFS += -DMPIC_Sendrecv=stock_MPIC_Sendrecv
 
 endif BUILD_NEMESIS_NETMOD_IB

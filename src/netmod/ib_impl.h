@@ -1,9 +1,12 @@
 /* The glue between nemesis and libibnem. A VC is a stream, and ch3's packets are its bytes.
- * MPICH's global lock, or its single thread, keeps calls into libibnem from overlapping. */
+ * MPICH's global lock, or its single thread, keeps calls into libibnem from overlapping.
+ *
+ * The files are listed from the bottom up: each uses only those before it. The last is ib_init.c.
+ */
 #ifndef IB_IMPL_H_INCLUDED
 #define IB_IMPL_H_INCLUDED
 
-#include "mpid_nem_impl.h"
+#include "ib_mpich.h"
 
 #include <ibnem/ibnem.h>
 
@@ -34,12 +37,6 @@ static inline MPID_nem_ib_vc_t* ib_vc(MPIDI_VC_t* vc) {
   return (MPID_nem_ib_vc_t*)&vc->ch.netmod_area;
 }
 
-/* Nemesis does not even initialize its part of a process's VC to itself. */
-static inline bool ib_serves(const MPIDI_VC_t* vc) {
-  const bool is_self = vc->pg == MPIDI_Process.my_pg && vc->pg_rank == MPIDI_Process.my_pg_rank;
-  return !is_self && !vc->ch.is_local;
-}
-
 static inline MPID_nem_ib_request_t* ib_request(MPIR_Request* request) {
   return (MPID_nem_ib_request_t*)&request->ch.netmod_area;
 }
@@ -48,10 +45,20 @@ static inline MPIR_Request* ib_request_of(ibnem_op* op) {
   return (MPIR_Request*)((char*)op - offsetof(MPIR_Request, ch.netmod_area));
 }
 
-/* ib_init.c. The endpoint is null in a single-node job on a node with no adapter. */
-extern ibnem_endpoint* MPID_nem_ib_endpoint;
+/* ib_error.c */
+int MPID_nem_ib_error(int error_class, const char* text);
 /* Prints a message, which MPICH's error stack would cut short, and returns an error code. */
 int MPID_nem_ib_report(int error_class, const char* message);
+/* The first error of an upcall, for the poll to return. */
+extern int MPID_nem_ib_deferred_error;
+void MPID_nem_ib_defer_error(int mpi_errno);
+
+/* ib_endpoint.c */
+/* Null in a single-node job on a node with no adapter. */
+extern ibnem_endpoint* MPID_nem_ib_endpoint;
+/* Creates the endpoint, and adds its card to the business card. */
+int MPID_nem_ib_start(MPIDI_PG_t* group, int rank, ibnem_upcalls upcalls, char** card, int* room);
+int MPID_nem_ib_get_business_card(int rank, char** card, int* room);
 /* Copies libibnem's card out of a business card or port name. */
 int MPID_nem_ib_read_card(const char* business_card, int error_class, char* card, int size);
 
@@ -60,41 +67,36 @@ void MPID_nem_ib_register_variables(void);
 /* Call before the endpoint goes, so that MPI_T can still read its counters. */
 void MPID_nem_ib_keep_last_counts(void);
 
-/* ib_vc.c */
-int MPID_nem_ib_vc_init(MPIDI_VC_t* vc);
-int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc);
-int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc);
-int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc);
+/* ib_stream.c */
 int MPID_nem_ib_open(MPIDI_VC_t* vc);
+int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc);
 void MPID_nem_ib_forget(MPIDI_VC_t* vc);
-ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
-                               void** context);
-void MPID_nem_ib_ended(void* context, const char* cause);
-void MPID_nem_ib_close_locally(MPIDI_VC_t* vc);
-void MPID_nem_ib_finish_local_closes(void);
 extern MPIDI_VC_t* MPID_nem_ib_local_closes;
+void MPID_nem_ib_close_locally(MPIDI_VC_t* vc);
+void MPID_nem_ib_cancel_local_close(MPIDI_VC_t* vc);
+void MPID_nem_ib_finish_local_closes(void);
 
-/* ib_send.c */
-int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
-                             intptr_t data_size, MPIR_Request** request);
-int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
-                            intptr_t header_size, void* data, intptr_t data_size);
-int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
-                         struct iovec* iov, int iov_count);
-int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
-                               intptr_t header_size, struct iovec* iov, int iov_count);
-size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
-int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
+/* ib_waiting.c */
+void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
+                               ibnem_registration* registration);
+void MPID_nem_ib_stop_waiting(MPIR_Request* request);
+void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
+int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
+int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
 
-/* ib_small_send.c */
-extern MPIR_Request* MPID_nem_ib_burst_request;
+/* ib_watch.c */
+/* A VC of ours always has one of these: the second once its peer has been heard from. */
+extern MPIDI_Comm_ops_t MPID_nem_ib_comm_ops[2];
 
-/* ib_small_recv.c */
-/* The blocking receive that waits with no request. Any other message must end its wait. */
-extern struct MPID_nem_ib_direct* MPID_nem_ib_direct;
-/* ch3's packets start with a small number, and ours with this bit. */
-#define IB_SMALL_MARK 0x80000000U
-void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);
+/* Faster than ib_serves, and false if another netmod runs. */
+static inline bool ib_is_ours(const MPIDI_VC_t* vc) {
+  return (uintptr_t)vc->comm_ops - (uintptr_t)MPID_nem_ib_comm_ops < sizeof MPID_nem_ib_comm_ops;
+}
+
+extern MPIDI_VC_t* MPID_nem_ib_unwatched;
+void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc);
+void MPID_nem_ib_watch_silent_sources(void);
+void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
 
 /* ib_unexpected.c */
 /* Messages and bytes that may arrive before the next scan. */
@@ -113,6 +115,20 @@ static inline void ib_count_arrival(size_t bytes) {
   MPID_nem_ib_bytes_allowed -= (int64_t)bytes;
 }
 
+/* ib_probe.c */
+
+/* ib_send.c */
+int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
+                             intptr_t data_size, MPIR_Request** request);
+int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                            intptr_t header_size, void* data, intptr_t data_size);
+int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
+                         struct iovec* iov, int iov_count);
+int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                               intptr_t header_size, struct iovec* iov, int iov_count);
+size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most);
+int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status);
+
 /* ib_lmt.c */
 int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request);
 int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iovec cookie);
@@ -121,27 +137,44 @@ int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
 void MPID_nem_ib_read_done(void* context, uint32_t token);
 int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
-/* ib_part.c. For a partitioned send that is being destroyed. */
-void MPID_nem_ib_release_tags(MPIR_Request* send);
+/* ib_small_send.c */
+extern MPIR_Request* MPID_nem_ib_burst_request;
+void MPID_nem_ib_end_burst(void);
+/* For a collective's step. Returns false if the message is for ch3 to send. */
+bool MPID_nem_ib_isend_small(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                             int tag, MPIR_Comm* comm, MPIR_Request** request);
 
-/* ib_waiting.c */
-void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
-                               ibnem_registration* registration);
-void MPID_nem_ib_stop_waiting(MPIR_Request* request);
-void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
-int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
-int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
+/* ib_small_recv.c */
+/* The blocking receive that waits with no request. Any other message must end its wait. */
+extern struct MPID_nem_ib_direct* MPID_nem_ib_direct;
+/* ch3's packets start with a small number, and ours with this bit. */
+#define IB_SMALL_MARK 0x80000000U
+void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes);
+/* For a collective's step. Returns false if the receive is still to be posted. */
+bool MPID_nem_ib_receive_small(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                               MPIR_Comm* comm, MPI_Status* status);
 
-/* ib_watch.c */
-void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc);
-void MPID_nem_ib_watch_silent_sources(void);
-void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
+/* ib_coll.c */
+
+/* ib_part.c */
+/* For a partitioned request that is being destroyed. */
+void MPID_nem_ib_release_partitioned(MPIR_Request* request);
+
+/* ib_request.c */
+
+/* ib_vc.c */
+int MPID_nem_ib_vc_init(MPIDI_VC_t* vc);
+int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc);
+int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc);
+ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
+                               void** context);
+void MPID_nem_ib_ended(void* context, const char* cause);
 
 /* ib_poll.c */
 int MPID_nem_ib_poll(int blocking);
 void MPID_nem_ib_deliver(void* context, char* data, size_t bytes);
 void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status);
-/* Keeps an upcall's error for the poll to return. */
-void MPID_nem_ib_defer_error(int mpi_errno);
+
+/* ib_init.c */
 
 #endif

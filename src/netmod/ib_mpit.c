@@ -11,12 +11,21 @@
 typedef struct variable {
   struct variable* next;
   int setting;
-  uint64_t count;
+  bool is_total;    /* which must never fall, and so adds up over sessions */
+  uint64_t earlier; /* its count in the sessions that have ended */
   char name[];
 } variable;
 
 static variable* settings;
 static variable* counters;
+
+static void clear(variable** list) {
+  while (*list != NULL) {
+    variable* next = (*list)->next;
+    MPL_direct_free(*list);
+    *list = next;
+  }
+}
 
 static variable* add_variable(variable** list, const char* prefix, const char* name) {
   const size_t size = strlen(prefix) + strlen(name) + 1;
@@ -42,22 +51,23 @@ static void register_setting(const ibnem_setting_info* setting) {
                             NULL, NULL, value, CATEGORY, setting->help);
 }
 
-static void refresh(variable* counter) {
-  if (MPID_nem_ib_endpoint == NULL) return;
-  ibnem_counter(MPID_nem_ib_endpoint, counter->name + strlen(COUNTER_PREFIX), &counter->count);
+static uint64_t count_of(const variable* counter) {
+  uint64_t count = 0;
+  if (MPID_nem_ib_endpoint == NULL) return counter->earlier;
+  ibnem_counter(MPID_nem_ib_endpoint, counter->name + strlen(COUNTER_PREFIX), &count);
+  return counter->is_total ? counter->earlier + count : count;
 }
 
 static void read_counter(void* address, void* object, int count, void* value) {
   (void)object;
   (void)count;
-  variable* counter = address;
-  refresh(counter);
-  *(unsigned long long*)value = counter->count;
+  *(unsigned long long*)value = count_of(address);
 }
 
 static void register_counter(const ibnem_counter_info* counter) {
   variable* added = add_variable(&counters, COUNTER_PREFIX, counter->name);
   if (added == NULL) return;
+  added->is_total = !counter->is_level;
   MPIR_T_PVAR_REGISTER_impl(counter->is_level ? MPI_T_PVAR_CLASS_LEVEL : MPI_T_PVAR_CLASS_COUNTER,
                             MPI_UNSIGNED_LONG_LONG, added->name, added, 1, MPI_T_ENUM_NULL,
                             MPI_T_VERBOSITY_USER_BASIC, MPI_T_BIND_NO_OBJECT,
@@ -66,12 +76,16 @@ static void register_counter(const ibnem_counter_info* counter) {
 }
 
 void MPID_nem_ib_register_variables(void) {
-  if (settings != NULL) return;
+  if (ib_mpit_has_category(CATEGORY)) return;
+  clear(&settings);
+  clear(&counters);
   ibnem_each_setting(MPID_nem_ib_endpoint, register_setting);
   ibnem_each_counter(register_counter);
   MPIR_T_cat_add_desc(CATEGORY, "The ib netmod, for InfiniBand and RoCE");
 }
 
 void MPID_nem_ib_keep_last_counts(void) {
-  for (variable* counter = counters; counter != NULL; counter = counter->next) refresh(counter);
+  for (variable* counter = counters; counter != NULL; counter = counter->next) {
+    counter->earlier = count_of(counter);
+  }
 }

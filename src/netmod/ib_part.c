@@ -1,14 +1,13 @@
 /* Partitioned communication, which ch3 lacks. It is built on ch3's own sends and receives, so it
- * works within a node too. The linker sends MPICH's calls through here (--wrap, in Makefile.mk).
+ * works within a node too.
  *
  * At its creation a send request sends a layout, which the matching receive request takes. From
  * then on each chunk of partitions is one message, with a tag that the layout has given it. */
 #include "ib_impl.h"
 
-/* A context has two bits that name a communicator's node or leader part, and MPICH never sets both.
- * So these messages match no receive of the application's, and none of a collective. */
-#define LAYOUT_CONTEXT MPIR_CONTEXT_SUBCOMM_MASK
-#define DATA_CONTEXT (MPIR_CONTEXT_SUBCOMM_MASK + 1)
+/* Within the communicator's spare contexts. */
+#define LAYOUT_CONTEXT 0
+#define DATA_CONTEXT 1
 /* Each chunk is a request in ch3's queues, which it searches one by one. Up to this many
  * partitions, each is a chunk. */
 #define MOST_CHUNKS 1024
@@ -22,13 +21,13 @@ typedef struct {
 
 typedef struct partitioned {
   layout layout;
-  bool has_layout;
-  int layout_error;   /* it fails every round */
-  int open_chunks;    /* of this round */
-  MPI_Aint count;     /* elements in a partition */
-  MPI_Aint extent;    /* of an element */
-  MPI_Aint type_size; /* likewise */
-  char* staging;      /* for a round whose chunks cannot go straight into the receive buffer */
+  MPIR_Request* layout_message; /* while it is under way */
+  int layout_error;             /* it fails every round */
+  int open_chunks;              /* of this round */
+  MPI_Aint count;               /* elements in a partition */
+  MPI_Aint extent;              /* of an element */
+  MPI_Aint type_size;           /* likewise */
+  char* staging; /* for a round whose chunks cannot go straight into the receive buffer */
   struct partitioned* next_sender;
   struct partitioned** sender_link; /* what points to this sender */
   int missing[]; /* by chunk: partitions that are not ready, or 1 until it has arrived */
@@ -36,16 +35,15 @@ typedef struct partitioned {
 
 static partitioned* senders;
 
-/* ch3 frees this pointer with the request. */
-static partitioned* state_of(const MPIR_Request* request) {
-  return request->dev.ext_hdr_ptr;
+static partitioned* state_of(MPIR_Request* request) {
+  return *ib_attachment(request);
 }
 
 static int partitions_per_chunk(const MPIR_Request* send) {
   return (send->u.part.partitions - 1) / MOST_CHUNKS + 1;
 }
 
-static MPI_Aint buffer_bytes(const MPIR_Request* request) {
+static MPI_Aint buffer_bytes(MPIR_Request* request) {
   return request->dev.user_count * state_of(request)->type_size;
 }
 
@@ -53,9 +51,8 @@ static MPI_Aint bytes_of_chunk(const layout* sent, int chunk) {
   return MPL_MIN(sent->chunk_bytes, sent->bytes - chunk * sent->chunk_bytes);
 }
 
-static int new_error(int error_class, const char* text) {
-  return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, error_class,
-                              "**fail", "**fail %s", text);
+static int no_memory(void) {
+  return MPID_nem_ib_error(MPI_ERR_NO_MEM, "no memory for a partitioned request");
 }
 
 static void note_error(MPIR_Request* request, int mpi_errno) {
@@ -67,7 +64,7 @@ static void end_round(MPIR_Request* request) {
   MPL_free(state->staging);
   state->staging = NULL;
   note_error(request, state->layout_error);
-  MPIR_cc_set(&request->cc, 0);
+  ib_set_round_open(request, false);
   MPIDI_CH3_Progress_signal_completion();
 }
 
@@ -76,17 +73,42 @@ static void close_chunk(MPIR_Request* request, int mpi_errno) {
   if (--state_of(request)->open_chunks == 0) end_round(request);
 }
 
-/* Has `done` called once the message is complete, which it may be already. The message holds a
- * reference to its partitioned request until then. */
-static void follow(MPIR_Request* message, MPIR_Request* request, int (*done)(MPIR_Request*)) {
-  MPIR_Request_add_ref(request);
-  message->dev.request_handle = request->handle;
+/* Starts a send or a receive, as the partitioned request is one, to or from its peer. */
+static int start_message(MPIR_Request* request, void* buf, MPI_Aint count, MPI_Datatype datatype,
+                         int tag, int context, MPIR_Request** message) {
+  MPIR_Comm* comm = request->comm;
+  const int peer = request->dev.match.parts.rank;
+  const ib_contexts usual = ib_enter_spare_contexts(comm);
+  const int mpi_errno = request->kind == MPIR_REQUEST_KIND__PART_SEND
+                            ? MPID_Isend(buf, count, datatype, peer, tag, comm, context, message)
+                            : MPID_Irecv(buf, count, datatype, peer, tag, comm, context, message);
+  ib_leave_spare_contexts(comm, usual);
+  if (mpi_errno == MPI_SUCCESS) (*message)->dev.request_handle = request->handle;
+  return mpi_errno;
+}
+
+/* Has `done` called once the message is complete, which it may be already. */
+static void follow(MPIR_Request* message, int (*done)(MPIR_Request*)) {
   if (MPIR_Request_is_complete(message)) {
     done(message);
   } else {
     message->dev.request_completed_cb = done;
   }
   MPIR_Request_free(message);
+}
+
+/* The message holds a reference to its partitioned request, which `done` drops. */
+static void start_chunk(MPIR_Request* request, int chunk, void* buf, MPI_Aint count,
+                        MPI_Datatype datatype, int (*done)(MPIR_Request*)) {
+  MPIR_Request* message = NULL;
+  const int tag = state_of(request)->layout.first_tag + chunk;
+  const int mpi_errno = start_message(request, buf, count, datatype, tag, DATA_CONTEXT, &message);
+  if (mpi_errno == MPI_SUCCESS) {
+    MPIR_Request_add_ref(request);
+    follow(message, done);
+  } else {
+    close_chunk(request, mpi_errno);
+  }
 }
 
 static MPIR_Request* owner_of(const MPIR_Request* message) {
@@ -109,11 +131,10 @@ static int unpack_chunk(MPIR_Request* receive, int chunk) {
       MPL_MIN(bytes_of_chunk(&state->layout, chunk), buffer_bytes(receive) - offset);
   MPI_Aint unpacked = 0;
   if (bytes <= 0) return MPI_SUCCESS;
-  const int mpi_errno =
-      MPIR_Typerep_unpack(state->staging + offset, bytes, receive->dev.user_buf,
-                          receive->dev.user_count, receive->dev.datatype, offset, &unpacked);
+  const int mpi_errno = ib_unpack(receive, offset, state->staging + offset, bytes, &unpacked);
   if (mpi_errno != MPI_SUCCESS || unpacked == bytes) return mpi_errno;
-  return new_error(MPI_ERR_TYPE, "the two ends of a partitioned message have different types");
+  return MPID_nem_ib_error(MPI_ERR_TYPE,
+                           "the two ends of a partitioned message have different types");
 }
 
 static int chunk_arrived(MPIR_Request* message) {
@@ -132,22 +153,14 @@ static void receive_chunk(MPIR_Request* receive, int chunk) {
   const partitioned* state = state_of(receive);
   const MPI_Aint offset = chunk * state->layout.chunk_bytes;
   MPI_Aint count = bytes_of_chunk(&state->layout, chunk);
-  MPI_Datatype datatype = MPI_BYTE;
+  MPI_Datatype datatype = IB_BYTE;
   char* buffer = state->staging != NULL ? state->staging + offset : NULL;
   if (buffer == NULL && count != 0) {
     buffer = (char*)receive->dev.user_buf + offset / state->type_size * state->extent;
     count = (count - 1) / state->type_size + 1;
     datatype = receive->dev.datatype;
   }
-  MPIR_Request* message = NULL;
-  const int mpi_errno =
-      MPID_Irecv(buffer, count, datatype, receive->dev.match.parts.rank,
-                 state->layout.first_tag + chunk, receive->comm, DATA_CONTEXT, &message);
-  if (mpi_errno == MPI_SUCCESS) {
-    follow(message, receive, chunk_arrived);
-  } else {
-    close_chunk(receive, mpi_errno);
-  }
+  start_chunk(receive, chunk, buffer, count, datatype, chunk_arrived);
 }
 
 /* Once the round has been started and the layout has come, in either order. */
@@ -161,13 +174,14 @@ static void receive_round(MPIR_Request* receive) {
   }
   MPIR_STATUS_SET_COUNT(receive->status, MPL_MIN(sent->bytes, room));
   if (sent->bytes > room) {
-    note_error(receive,
-               new_error(MPI_ERR_TRUNCATE, "the partitioned message is longer than its receive"));
+    note_error(receive, MPID_nem_ib_error(MPI_ERR_TRUNCATE,
+                                          "the partitioned message is longer than its receive"));
   }
   if (sent->bytes > room || (sent->bytes != 0 && sent->chunk_bytes % state->type_size != 0)) {
     state->staging = MPL_malloc(sent->bytes, MPL_MEM_BUFFER);
     if (state->staging == NULL) {
-      state->layout_error = new_error(MPI_ERR_NO_MEM, "no memory to unpack a partitioned message");
+      state->layout_error =
+          MPID_nem_ib_error(MPI_ERR_NO_MEM, "no memory to unpack a partitioned message");
       end_round(receive);
       return;
     }
@@ -178,14 +192,15 @@ static void receive_round(MPIR_Request* receive) {
 }
 
 static int layout_done(MPIR_Request* message) {
+  if (message->dev.request_handle == MPI_REQUEST_NULL) return MPI_SUCCESS;
   MPIR_Request* request = owner_of(message);
   partitioned* state = state_of(request);
-  state->has_layout = true;
+  state->layout_message = NULL;
+  state->layout = *(const layout*)*ib_attachment(message);
   state->layout_error = message->status.MPI_ERROR;
   if (request->kind == MPIR_REQUEST_KIND__PART_RECV && !MPIR_Request_is_complete(request)) {
     receive_round(request);
   }
-  MPIR_Request_free(request);
   return MPI_SUCCESS;
 }
 
@@ -215,10 +230,12 @@ static void take_tags(partitioned* sender) {
   senders = sender;
 }
 
-void MPID_nem_ib_release_tags(MPIR_Request* send) {
-  const partitioned* sender = state_of(send);
-  *sender->sender_link = sender->next_sender;
-  if (sender->next_sender != NULL) sender->next_sender->sender_link = sender->sender_link;
+void MPID_nem_ib_release_partitioned(MPIR_Request* request) {
+  const partitioned* state = state_of(request);
+  if (state->layout_message != NULL) state->layout_message->dev.request_handle = MPI_REQUEST_NULL;
+  if (request->kind != MPIR_REQUEST_KIND__PART_SEND) return;
+  *state->sender_link = state->next_sender;
+  if (state->next_sender != NULL) state->next_sender->sender_link = state->sender_link;
 }
 
 /* Returns null if there is no memory. */
@@ -233,13 +250,8 @@ static MPIR_Request* create(MPIR_Request_kind_t kind, const void* buf, int parti
   MPIR_Datatype_get_extent_macro(datatype, state->extent);
   MPIR_Datatype_get_size_macro(datatype, state->type_size);
 
-  MPIR_Request* request = MPIR_Request_create(kind);
-  MPIR_cc_set(&request->cc, 0);
-  MPIR_Part_request_inactivate(request);
-  request->u.part.partitions = partitions;
-  request->comm = comm;
-  MPIR_Comm_add_ref(comm);
-  request->dev.ext_hdr_ptr = state;
+  MPIR_Request* request = ib_create_partitioned(kind, comm, partitions);
+  *ib_attachment(request) = state;
   request->dev.match.parts.rank = peer;
   request->dev.match.parts.tag = tag;
   request->dev.user_buf = (void*)buf;
@@ -252,21 +264,23 @@ static MPIR_Request* create(MPIR_Request_kind_t kind, const void* buf, int parti
   return request;
 }
 
+/* The message has its own copy of the layout, since the request may be freed before it is done. */
 static int exchange_layout(MPIR_Request** created) {
   MPIR_Request* request = *created;
-  const int peer = request->dev.match.parts.rank;
-  const int tag = request->dev.match.parts.tag;
-  layout* buffer = &state_of(request)->layout;
-  MPIR_Request* message = NULL;
-  if (peer == MPI_PROC_NULL) return MPI_SUCCESS;
-  const int mpi_errno = request->kind == MPIR_REQUEST_KIND__PART_SEND
-                            ? MPID_Isend(buffer, sizeof *buffer, MPI_BYTE, peer, tag, request->comm,
-                                         LAYOUT_CONTEXT, &message)
-                            : MPID_Irecv(buffer, sizeof *buffer, MPI_BYTE, peer, tag, request->comm,
-                                         LAYOUT_CONTEXT, &message);
+  partitioned* state = state_of(request);
+  if (request->dev.match.parts.rank == MPI_PROC_NULL) return MPI_SUCCESS;
+  layout* copy = MPL_malloc(sizeof *copy, MPL_MEM_OTHER);
+  if (copy != NULL) *copy = state->layout;
+  const int mpi_errno = copy == NULL ? no_memory()
+                                     : start_message(request, copy, sizeof *copy, IB_BYTE,
+                                                     request->dev.match.parts.tag, LAYOUT_CONTEXT,
+                                                     &state->layout_message);
   if (mpi_errno == MPI_SUCCESS) {
-    follow(message, request, layout_done);
+    *ib_attachment(state->layout_message) = copy;
+    follow(state->layout_message, layout_done);
   } else {
+    state->layout_message = NULL;
+    MPL_free(copy);
     MPIR_Request_free(request);
     *created = NULL;
   }
@@ -282,9 +296,9 @@ static void start(MPIR_Request* request) {
   MPIR_STATUS_SET_COUNT(request->status, 0);
   MPIR_Part_request_activate(request);
   if (!has_peer) return;
-  MPIR_cc_set(&request->cc, 1);
+  ib_set_round_open(request, true);
   if (request->kind == MPIR_REQUEST_KIND__PART_RECV) {
-    if (state->has_layout) receive_round(request);
+    if (state->layout_message == NULL) receive_round(request);
     return;
   }
   const int each = partitions_per_chunk(request);
@@ -300,23 +314,15 @@ static void mark_ready(MPIR_Request* send, int partition) {
   const int chunk = partition / each;
   if (send->dev.match.parts.rank == MPI_PROC_NULL || --state->missing[chunk] != 0) return;
   const MPI_Aint first = (MPI_Aint)chunk * each * state->count;
-  MPIR_Request* message = NULL;
-  const int mpi_errno =
-      MPID_Isend((char*)send->dev.user_buf + first * state->extent,
-                 MPL_MIN(each * state->count, send->dev.user_count - first), send->dev.datatype,
-                 send->dev.match.parts.rank, state->layout.first_tag + chunk, send->comm,
-                 DATA_CONTEXT, &message);
-  if (mpi_errno == MPI_SUCCESS) {
-    follow(message, send, chunk_sent);
-  } else {
-    close_chunk(send, mpi_errno);
-  }
+  start_chunk(send, chunk, (char*)send->dev.user_buf + first * state->extent,
+              MPL_MIN(each * state->count, send->dev.user_count - first), send->dev.datatype,
+              chunk_sent);
 }
 
-static bool has_arrived(const MPIR_Request* receive, int partition) {
+static bool has_arrived(MPIR_Request* receive, int partition) {
   const partitioned* state = state_of(receive);
   if (MPIR_cc_get(receive->cc) == 0) return true;
-  if (!state->has_layout) return false;
+  if (state->layout_message != NULL) return false;
   const MPI_Aint bytes = state->count * state->type_size;
   const MPI_Aint end = MPL_MIN((partition + 1) * bytes, state->layout.bytes);
   for (MPI_Aint at = partition * bytes; at < end;) {
@@ -327,20 +333,14 @@ static bool has_arrived(const MPIR_Request* receive, int partition) {
   return true;
 }
 
-__typeof__(MPID_Psend_init) __wrap_MPID_Psend_init;
-__typeof__(MPID_Precv_init) __wrap_MPID_Precv_init;
-__typeof__(MPID_Pready_range) __wrap_MPID_Pready_range;
-__typeof__(MPID_Pready_list) __wrap_MPID_Pready_list;
-__typeof__(MPID_Parrived) __wrap_MPID_Parrived;
-__typeof__(MPID_Startall) __real_MPID_Startall, __wrap_MPID_Startall;
+IB_HOOKED(MPID_Startall);
 
-int __wrap_MPID_Psend_init(const void* buf, int partitions, MPI_Count count, MPI_Datatype datatype,
-                           int dest, int tag, MPIR_Comm* comm, MPIR_Info* info,
-                           MPIR_Request** request) {
+int MPID_Psend_init(const void* buf, int partitions, MPI_Count count, MPI_Datatype datatype,
+                    int dest, int tag, MPIR_Comm* comm, MPIR_Info* info, MPIR_Request** request) {
   (void)info;
   *request =
       create(MPIR_REQUEST_KIND__PART_SEND, buf, partitions, count, datatype, dest, tag, comm);
-  if (*request == NULL) return new_error(MPI_ERR_NO_MEM, "no memory for a partitioned request");
+  if (*request == NULL) return no_memory();
   partitioned* state = state_of(*request);
   const int each = partitions_per_chunk(*request);
   state->layout = (layout){buffer_bytes(*request), each * count * state->type_size,
@@ -349,47 +349,50 @@ int __wrap_MPID_Psend_init(const void* buf, int partitions, MPI_Count count, MPI
   return exchange_layout(request);
 }
 
-int __wrap_MPID_Precv_init(void* buf, int partitions, MPI_Count count, MPI_Datatype datatype,
-                           int source, int tag, MPIR_Comm* comm, MPIR_Info* info,
-                           MPIR_Request** request) {
+int MPID_Precv_init(void* buf, int partitions, MPI_Count count, MPI_Datatype datatype, int source,
+                    int tag, MPIR_Comm* comm, MPIR_Info* info, MPIR_Request** request) {
   (void)info;
   *request = NULL;
-  if (source == MPI_ANY_SOURCE)
-    return new_error(MPI_ERR_RANK, "a partitioned receive must name its source");
-  if (tag == MPI_ANY_TAG) return new_error(MPI_ERR_TAG, "a partitioned receive must name its tag");
+  if (source == MPI_ANY_SOURCE) {
+    return MPID_nem_ib_error(MPI_ERR_RANK, "a partitioned receive must name its source");
+  }
+  if (tag == MPI_ANY_TAG) {
+    return MPID_nem_ib_error(MPI_ERR_TAG, "a partitioned receive must name its tag");
+  }
   *request =
       create(MPIR_REQUEST_KIND__PART_RECV, buf, partitions, count, datatype, source, tag, comm);
-  if (*request == NULL) return new_error(MPI_ERR_NO_MEM, "no memory for a partitioned request");
+  if (*request == NULL) return no_memory();
   return exchange_layout(request);
 }
 
-int __wrap_MPID_Pready_range(int low, int high, MPIR_Request* send) {
+int MPID_Pready_range(int low, int high, MPIR_Request* send) {
   for (int partition = low; partition <= high; ++partition) mark_ready(send, partition);
   return MPI_SUCCESS;
 }
 
-int __wrap_MPID_Pready_list(int length, int partitions[], MPIR_Request* send) {
+int MPID_Pready_list(int length, ib_partition_list partitions, MPIR_Request* send) {
   for (int i = 0; i < length; ++i) {
     if (partitions[i] >= 0 && partitions[i] < send->u.part.partitions) continue;
-    return new_error(MPI_ERR_ARG, "the list names a partition that the request does not have");
+    return MPID_nem_ib_error(MPI_ERR_ARG,
+                             "the list names a partition that the request does not have");
   }
   for (int i = 0; i < length; ++i) mark_ready(send, partitions[i]);
   return MPI_SUCCESS;
 }
 
-int __wrap_MPID_Parrived(MPIR_Request* receive, int partition, int* flag) {
+int MPID_Parrived(MPIR_Request* receive, int partition, int* flag) {
   const int mpi_errno = has_arrived(receive, partition) ? MPI_SUCCESS : MPID_Progress_poke();
   *flag = has_arrived(receive, partition);
   return mpi_errno;
 }
 
-int __wrap_MPID_Startall(int count, MPIR_Request* requests[]) {
+int MPID_Startall(int count, MPIR_Request* requests[]) {
   int mpi_errno = MPI_SUCCESS;
   for (int i = 0; i < count && mpi_errno == MPI_SUCCESS; ++i) {
     if (MPIR_Request_is_partitioned(requests[i])) {
       start(requests[i]);
     } else {
-      mpi_errno = __real_MPID_Startall(1, &requests[i]);
+      mpi_errno = stock_MPID_Startall(1, &requests[i]);
     }
   }
   return mpi_errno;

@@ -3,12 +3,6 @@
 
 #define POLLS_BETWEEN_CLOCK_READS 256
 
-static int deferred_error = MPI_SUCCESS;
-
-void MPID_nem_ib_defer_error(int mpi_errno) {
-  if (deferred_error == MPI_SUCCESS) deferred_error = mpi_errno;
-}
-
 void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
   MPIDI_VC_t* vc = context;
   if (unlikely(vc->state != MPIDI_VC_STATE_ACTIVE)) {
@@ -41,7 +35,7 @@ void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status) {
 /* Neither shared memory nor another thread can wake a sleeper. */
 static ibnem_activity activity(int blocking) {
   static int completions_seen;
-  const int completions = MPL_atomic_relaxed_load_int(&MPIDI_CH3I_progress_completion_count);
+  const int completions = ib_completions_so_far();
   if (completions != completions_seen) {
     completions_seen = completions;
     return IBNEM_BUSY;
@@ -50,24 +44,8 @@ static ibnem_activity activity(int blocking) {
   if (MPID_nem_mem_region.num_local == 1) {
     return MPIR_IS_THREADED ? IBNEM_WAITING_FOR_MORE : IBNEM_WAITING;
   }
-  if (!MPID_nem_queue_empty(MPID_nem_mem_region.my_recvQ)) return IBNEM_BUSY;
-  const bool copying = MPID_nem_local_lmt_pending || MPIDI_CH3I_shm_active_send != NULL ||
-                       MPIDI_CH3I_Sendq_head(MPIDI_CH3I_shm_sendq) != NULL;
-  return copying ? IBNEM_TESTING : IBNEM_WAITING_FOR_MORE;
-}
-
-/* Lets other threads in meanwhile, on the terms on which nemesis's own loop yields to them. */
-static void sleep_unlocked(int64_t nanoseconds) {
-#ifdef MPICH_IS_THREADED
-  MPIDI_CH3I_progress_blocked = TRUE;
-  MPID_THREAD_CS_EXIT(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
-#endif
-  ibnem_sleep(MPID_nem_ib_endpoint, nanoseconds);
-#ifdef MPICH_IS_THREADED
-  MPID_THREAD_CS_ENTER(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
-  MPIDI_CH3I_progress_blocked = FALSE;
-  MPIDI_CH3I_progress_wakeup_signalled = FALSE;
-#endif
+  if (ib_shared_memory_has_arrivals()) return IBNEM_BUSY;
+  return ib_shared_memory_is_copying() ? IBNEM_TESTING : IBNEM_WAITING_FOR_MORE;
 }
 
 static inline bool scan_due(void) {
@@ -75,13 +53,14 @@ static inline bool scan_due(void) {
 }
 
 static __attribute__((noinline)) int slow_path(int64_t sleep, bool look_around) {
-  MPIR_Request* burst = MPID_nem_ib_burst_request;
-  MPID_nem_ib_burst_request = NULL;
-  if (burst != NULL) MPID_nem_ib_defer_error(MPID_Request_complete(burst));
+  const bool in_burst = MPID_nem_ib_burst_request != NULL;
+  MPID_nem_ib_end_burst();
   if (MPID_nem_ib_local_closes != NULL) {
     MPID_nem_ib_finish_local_closes();
-  } else if (sleep != 0 && burst == NULL) {
-    sleep_unlocked(sleep);
+  } else if (sleep != 0 && !in_burst) {
+    ib_release_mpich();
+    ibnem_sleep(MPID_nem_ib_endpoint, sleep);
+    ib_retake_mpich();
   }
   if (look_around || sleep != 0) {
     MPID_nem_ib_watch_silent_sources();
@@ -89,8 +68,8 @@ static __attribute__((noinline)) int slow_path(int64_t sleep, bool look_around) 
   }
   if (scan_due()) MPID_nem_ib_defer_error(MPID_nem_ib_scan_requests());
 
-  const int mpi_errno = deferred_error;
-  deferred_error = MPI_SUCCESS;
+  const int mpi_errno = MPID_nem_ib_deferred_error;
+  MPID_nem_ib_deferred_error = MPI_SUCCESS;
   return mpi_errno;
 }
 
@@ -101,7 +80,7 @@ int MPID_nem_ib_poll(int blocking) {
   const int64_t sleep = ibnem_poll(MPID_nem_ib_endpoint, activity(blocking));
   const bool look_around = ++polls % POLLS_BETWEEN_CLOCK_READS == 0;
   if (likely(((uintptr_t)MPID_nem_ib_local_closes | (uintptr_t)MPID_nem_ib_burst_request | sleep |
-              deferred_error) == 0 &&
+              MPID_nem_ib_deferred_error) == 0 &&
              !look_around && !scan_due())) {
     return MPI_SUCCESS;
   }

@@ -1,12 +1,11 @@
 /* A sender that a probe is looking for must not be held back. A probe leaves no request, and ch3's
- * hooks for it turn a blocking one into a spin, so the linker sends ch3's four probes through here
- * (--wrap, in Makefile.mk). */
+ * hooks for it turn a blocking one into a spin, so its four probes go through here. */
 #include "ib_impl.h"
 
-__typeof__(MPID_Probe) __real_MPID_Probe, __wrap_MPID_Probe;
-__typeof__(MPID_Iprobe) __real_MPID_Iprobe, __wrap_MPID_Iprobe;
-__typeof__(MPID_Mprobe) __real_MPID_Mprobe, __wrap_MPID_Mprobe;
-__typeof__(MPID_Improbe) __real_MPID_Improbe, __wrap_MPID_Improbe;
+IB_HOOKED(MPID_Probe);
+IB_HOOKED(MPID_Iprobe);
+IB_HOOKED(MPID_Mprobe);
+IB_HOOKED(MPID_Improbe);
 
 static void note_probe(MPIR_Comm* comm, int source, int blocking_probes) {
   MPIDI_VC_t* vc = NULL;
@@ -21,31 +20,31 @@ static void note_probe(MPIR_Comm* comm, int source, int blocking_probes) {
   if (blocking_probes == 0) MPID_nem_ib_await(vc);
 }
 
-int __wrap_MPID_Probe(int source, int tag, MPIR_Comm* comm, int offset, MPI_Status* status) {
+int MPID_Probe(int source, int tag, MPIR_Comm* comm, int attribute, MPI_Status* status) {
   note_probe(comm, source, 1);
-  const int mpi_errno = __real_MPID_Probe(source, tag, comm, offset, status);
+  const int mpi_errno = stock_MPID_Probe(source, tag, comm, attribute, status);
   note_probe(comm, source, -1);
   return mpi_errno;
 }
 
-int __wrap_MPID_Mprobe(int source, int tag, MPIR_Comm* comm, int offset, MPIR_Request** message,
-                       MPI_Status* status) {
+int MPID_Mprobe(int source, int tag, MPIR_Comm* comm, int attribute, MPIR_Request** message,
+                MPI_Status* status) {
   note_probe(comm, source, 1);
-  const int mpi_errno = __real_MPID_Mprobe(source, tag, comm, offset, message, status);
+  const int mpi_errno = stock_MPID_Mprobe(source, tag, comm, attribute, message, status);
   note_probe(comm, source, -1);
   return mpi_errno;
 }
 
-int __wrap_MPID_Iprobe(int source, int tag, MPIR_Comm* comm, int offset, int* found,
-                       MPI_Status* status) {
-  const int mpi_errno = __real_MPID_Iprobe(source, tag, comm, offset, found, status);
+int MPID_Iprobe(int source, int tag, MPIR_Comm* comm, int attribute, int* found,
+                MPI_Status* status) {
+  const int mpi_errno = stock_MPID_Iprobe(source, tag, comm, attribute, found, status);
   if (mpi_errno == MPI_SUCCESS && !*found) note_probe(comm, source, 0);
   return mpi_errno;
 }
 
-int __wrap_MPID_Improbe(int source, int tag, MPIR_Comm* comm, int offset, int* found,
-                        MPIR_Request** message, MPI_Status* status) {
-  const int mpi_errno = __real_MPID_Improbe(source, tag, comm, offset, found, message, status);
+int MPID_Improbe(int source, int tag, MPIR_Comm* comm, int attribute, int* found,
+                 MPIR_Request** message, MPI_Status* status) {
+  const int mpi_errno = stock_MPID_Improbe(source, tag, comm, attribute, found, message, status);
   if (mpi_errno == MPI_SUCCESS && !*found) note_probe(comm, source, 0);
   return mpi_errno;
 }

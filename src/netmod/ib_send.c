@@ -56,20 +56,17 @@ int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size,
     return MPI_SUCCESS;
   }
 
-  MPIR_Request* queued = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
+  MPIR_Request* queued = ib_create_pending_send();
   if (queued == NULL) {
     return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
                                 MPI_ERR_OTHER, "**nomemreq", NULL);
   }
-  MPIR_Object_set_ref(queued, 2); /* the caller's, and one that completion drops */
-  queued->dev.OnDataAvail = NULL;
   const struct iovec iov = {data, data_size};
   const int mpi_errno = submit(vc, queued, header, header_size, &iov, 1, 0);
   if (mpi_errno == MPI_SUCCESS) {
     *request = queued;
   } else {
-    MPIR_Object_set_ref(queued, 1);
-    MPIR_Request_free(queued);
+    ib_discard_pending_send(queued);
   }
   return mpi_errno;
 }
@@ -96,9 +93,8 @@ int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* head
 }
 
 size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most) {
-  const MPIDI_Request* send = &ib_request_of(op)->dev;
+  const MPIR_Request* send = ib_request_of(op);
   MPI_Aint packed = 0;
-  const int mpi_errno = MPIR_Typerep_pack(send->user_buf, send->user_count, send->datatype,
-                                          send->msg_offset + offset, to, most, &packed);
+  const int mpi_errno = ib_pack(send, send->dev.msg_offset + offset, to, most, &packed);
   return mpi_errno == MPI_SUCCESS ? packed : 0;
 }

@@ -35,13 +35,11 @@ static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Re
   return MPID_nem_handle_pkt(vc, data + taken, bytes - taken);
 }
 
-/* Whether a copy is all that the receive needs, and its owner still holds it. */
 static inline bool takes_plain_copy(const MPIR_Request* receive, intptr_t bytes) {
   const MPI_Datatype type = receive->dev.datatype;
   return HANDLE_IS_BUILTIN(type) &&
          bytes <= receive->dev.user_count * MPIR_Datatype_get_basic_size(type) &&
-         MPIR_Object_get_ref(receive) == 2 && receive->completion_notification == NULL &&
-         receive->dev.request_completed_cb == NULL && !receive->dev.drop_data;
+         ib_can_complete_in_place(receive);
 }
 
 static inline MPIDI_Message_match_parts_t envelope(uint64_t word, uint64_t rank) {
@@ -57,7 +55,7 @@ static inline __attribute__((always_inline)) void receive_one(MPIDI_VC_t* vc,
   MPIDI_Message_match match = {.parts = parts};
   int posted = FALSE;
   MPIR_Request* receive = MPIDI_CH3U_Recvq_FDP_or_AEU(&match, &posted);
-  if (!posted && MPIR_cc_get(receive->cc) == 0) return; /* its communicator is revoked */
+  if (!posted && ib_was_dropped(receive)) return;
   receive->status.MPI_SOURCE = match.parts.rank;
   receive->status.MPI_TAG = match.parts.tag;
   MPIR_STATUS_SET_COUNT(receive->status, bytes);
@@ -65,8 +63,7 @@ static inline __attribute__((always_inline)) void receive_one(MPIDI_VC_t* vc,
   MPIDI_Request_set_msg_type(receive, MPIDI_REQUEST_EAGER_MSG);
   if (likely(posted && takes_plain_copy(receive, bytes))) {
     ibnem_copy(receive->dev.user_buf, data, bytes);
-    MPIR_Object_set_ref(receive, 1);
-    MPIR_cc_set(&receive->cc, 0);
+    ib_complete_in_place(receive);
   } else {
     receive->dev.sender_req_id = sender;
     MPID_nem_ib_defer_error(receive_through_ch3(vc, receive, posted, data, bytes));
@@ -95,7 +92,7 @@ static inline size_t length_of(ibnem_eager_header header) {
   return header.words[0] >> 16 & IB_SMALL_FIELD;
 }
 
-/* Returns the bytes that the first record took up, or 0 if it is still to be delivered. */
+/* Returns the bytes that the first message took up, or 0 if it is still to be delivered. */
 static __attribute__((noinline)) size_t receive_first_directly(const char* data, size_t bytes) {
   ibnem_eager_header header;
   if (bytes < sizeof header) return 0;
@@ -155,38 +152,48 @@ void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes) {
 static inline bool may_receive_directly(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
                                         MPI_Aint room) {
   static unsigned tries;
-  const MPIR_Object_alloc_t* requests = &MPIR_Request_mem[0];
-  return requests->num_avail == requests->num_allocated && rank >= 0 && room <= LONGEST_DIRECT &&
-         !MPIR_IS_THREADED && ib_small_stream(comm, rank, datatype, room) != NULL &&
-         ++tries % DIRECT_IN_A_ROW != 0;
+  return ib_no_request_in_use() && rank >= 0 && room <= LONGEST_DIRECT && !MPIR_IS_THREADED &&
+         ib_small_stream(comm, rank, datatype, room) != NULL && ++tries % DIRECT_IN_A_ROW != 0;
 }
 
-/* The linker sends ch3's blocking receives through here (--wrap, in Makefile.mk). */
-__typeof__(MPID_Recv) __real_MPID_Recv, __wrap_MPID_Recv;
-
-int __wrap_MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
-                     MPIR_Comm* comm, int offset, MPI_Status* status, MPIR_Request** request) {
+static inline __attribute__((always_inline)) bool receive_small(void* buf, MPI_Aint count,
+                                                                MPI_Datatype datatype, int rank,
+                                                                int tag, const MPIR_Comm* comm,
+                                                                int offset, MPI_Status* status) {
   struct MPID_nem_ib_direct receive = {.wanted = {.tag = tag,
                                                   .rank = (MPIDI_Rank_t)rank,
                                                   .context_id = comm->recvcontext_id + offset},
                                        .buffer = buf,
                                        .bytes = count * MPIR_Datatype_get_basic_size(datatype)};
-  if (may_receive_directly(comm, rank, datatype, receive.bytes)) {
-    MPID_nem_ib_direct = &receive;
-    ibnem_spin(MPID_nem_ib_endpoint);
-    MPID_nem_ib_direct = NULL;
-  }
-  if (!receive.done) {
-    return __real_MPID_Recv(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, status,
-                            request);
-  }
-  *request = NULL;
-  if (status == MPI_STATUS_IGNORE) return MPI_SUCCESS;
+  if (!may_receive_directly(comm, rank, datatype, receive.bytes)) return false;
+  MPID_nem_ib_direct = &receive;
+  ibnem_spin(MPID_nem_ib_endpoint);
+  MPID_nem_ib_direct = NULL;
+  if (!receive.done || status == MPI_STATUS_IGNORE) return receive.done;
   status->MPI_SOURCE = rank;
   status->MPI_TAG = receive.wanted.tag;
   status->count_hi_and_cancelled = 0;
   MPIR_STATUS_SET_COUNT(*status, receive.bytes);
   /* MPI_Recv must leave this field alone, and collectives read it. */
-  if (offset != MPIR_CONTEXT_INTRA_PT2PT) status->MPI_ERROR = MPI_SUCCESS;
-  return MPI_SUCCESS;
+  if (offset == IB_COLLECTIVE) status->MPI_ERROR = MPI_SUCCESS;
+  return true;
+}
+
+bool MPID_nem_ib_receive_small(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                               MPIR_Comm* comm, MPI_Status* status) {
+  return receive_small(buf, count, datatype, rank, tag, comm, IB_COLLECTIVE, status);
+}
+
+IB_HOOKED(MPID_Recv);
+
+/* A collective's receive has had its chance before it gets here. */
+int MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
+              int attribute, MPI_Status* status, MPIR_Request** request) {
+  if (ib_context_offset(attribute) == IB_PT2PT &&
+      receive_small(buf, count, datatype, rank, tag, comm, IB_PT2PT, status)) {
+    *request = NULL;
+    return MPI_SUCCESS;
+  }
+  return stock_MPID_Recv(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute, status,
+                         request);
 }

@@ -1,104 +1,70 @@
-/* Standard sends of small messages. */
+/* Standard sends of small messages. ch3's own comm_ops hooks would cost 50 instructions more, and
+ * cannot decline a message. */
 #include "ib_small.h"
 
-static inline ibnem_eager_header encode(const MPIR_Comm* comm, int context_offset, int tag,
-                                        MPI_Aint bytes, MPI_Request request) {
-  return (ibnem_eager_header){{ib_first_word(comm, context_offset, tag, bytes),
-                               (uint32_t)comm->rank | (uint64_t)(uint32_t)request << 32}};
-}
-
-static inline __attribute__((always_inline)) bool send_small(const void* buf, MPI_Aint count,
-                                                             MPI_Datatype datatype, int rank,
-                                                             int tag, MPIR_Comm* comm, int offset,
-                                                             MPIR_Request** request) {
-  const MPI_Aint bytes = count * MPIR_Datatype_get_basic_size(datatype);
-  ibnem_stream* stream = ib_small_stream(comm, rank, datatype, bytes);
-  *request = NULL;
-  if (stream == NULL) return false;
-  return ib_send_short(stream, comm, offset, tag, buf, bytes) ||
-         ibnem_send_eager(stream, encode(comm, offset, tag, bytes, MPI_REQUEST_NULL), buf, bytes) !=
-             IBNEM_NOT_SENT;
-}
+IB_HOOKED(MPID_Send);
+IB_HOOKED(MPID_Isend);
 
 MPIR_Request* MPID_nem_ib_burst_request;
 
-/* The request is born complete, with what a cancel needs and no more. One request of a burst is
- * left for the next poll to complete, so that waiting for the burst sends off its last packet. */
+void MPID_nem_ib_end_burst(void) {
+  MPIR_Request* send = MPID_nem_ib_burst_request;
+  MPID_nem_ib_burst_request = NULL;
+  if (send != NULL) MPID_nem_ib_defer_error(MPID_Request_complete(send));
+}
+
+/* The request is born complete. One request of a burst is left for the next poll to complete, so
+ * that waiting for the burst sends off its last packet. */
 static inline __attribute__((always_inline)) bool isend_small(const void* buf, MPI_Aint count,
                                                               MPI_Datatype datatype, int rank,
                                                               int tag, MPIR_Comm* comm, int offset,
-                                                              bool collective,
+                                                              bool can_be_cancelled,
                                                               MPIR_Request** request) {
   const MPI_Aint bytes = count * MPIR_Datatype_get_basic_size(datatype);
   ibnem_stream* stream = ib_small_stream(comm, rank, datatype, bytes);
   if (stream == NULL) return false;
-  MPIR_Request* send = *request = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
-  MPIR_cc_set(&send->cc, 0);
-  send->comm = comm;
-  MPIR_Comm_add_ref(comm);
-  send->dev.partner_request = NULL;
-  send->dev.match.parts.rank = rank;
-  send->dev.match.parts.tag = tag;
-  send->dev.match.parts.context_id = comm->context_id + offset;
-  MPIDI_Request_set_type(send, MPIDI_REQUEST_TYPE_SEND);
-  MPIDI_Request_set_msg_type(send, MPIDI_REQUEST_EAGER_MSG);
-  if (collective && ib_send_short(stream, comm, offset, tag, buf, bytes)) return true;
+  MPIR_Request* send = *request = ib_create_complete_send(comm, offset, rank, tag);
+  ib_show_send_to_debugger(send, buf, count);
+  if (!can_be_cancelled && ib_send_short(stream, comm, offset, tag, buf, bytes)) return true;
   const ibnem_sent sent =
-      ibnem_send_eager(stream, encode(comm, offset, tag, bytes, send->handle), buf, bytes);
+      ibnem_send_eager(stream, ib_eager_header(comm, offset, tag, bytes, send->handle), buf, bytes);
   if (likely(sent == IBNEM_SENT)) return true;
   if (sent == IBNEM_NOT_SENT) {
     MPIR_Request_free(send);
+    *request = NULL;
     return false;
   }
   if (MPID_nem_ib_burst_request == NULL) {
     MPID_nem_ib_burst_request = send;
-    MPIR_cc_set(&send->cc, 1);
-    MPIR_Request_add_ref(send);
+    ib_reopen(send);
   }
   return true;
 }
 
-/* The linker sends ch3's standard sends through here (--wrap, in Makefile.mk). Its own comm_ops
- * hooks cost 50 instructions more, and cannot decline a message. */
-__typeof__(MPID_Send) __real_MPID_Send, __wrap_MPID_Send;
-__typeof__(MPID_Isend) __real_MPID_Isend, __wrap_MPID_Isend;
-__typeof__(MPID_Send_coll) __real_MPID_Send_coll, __wrap_MPID_Send_coll;
-__typeof__(MPID_Isend_coll) __real_MPID_Isend_coll, __wrap_MPID_Isend_coll;
-
-int __wrap_MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
-                     MPIR_Comm* comm, int offset, MPIR_Request** request) {
-  if (likely(send_small(buf, count, datatype, rank, tag, comm, offset, request))) {
-    return MPI_SUCCESS;
-  }
-  return __real_MPID_Send(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, request);
+bool MPID_nem_ib_isend_small(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                             int tag, MPIR_Comm* comm, MPIR_Request** request) {
+  return isend_small(buf, count, datatype, rank, tag, comm, IB_COLLECTIVE, false, request);
 }
 
-__attribute__((flatten)) int __wrap_MPID_Isend(const void* buf, MPI_Aint count,
-                                               MPI_Datatype datatype, int rank, int tag,
-                                               MPIR_Comm* comm, int offset,
-                                               MPIR_Request** request) {
-  if (likely(isend_small(buf, count, datatype, rank, tag, comm, offset, false, request))) {
+int MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+              MPIR_Comm* comm, int attribute, MPIR_Request** request) {
+  *request = NULL;
+  if (likely(ib_is_plain_send(attribute) &&
+             ib_send_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute)))) {
     return MPI_SUCCESS;
   }
-  return __real_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, offset, request);
+  return stock_MPID_Send(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
+                         request);
 }
 
-/* A collective that has failed marks its tags, which is left to ch3. */
-int __wrap_MPID_Send_coll(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
-                          MPIR_Comm* comm, int offset, MPIR_Request** request,
-                          MPIR_Errflag_t* failed) {
-  if (*failed == MPIR_ERR_NONE) {
-    return __wrap_MPID_Send(buf, count, datatype, rank, tag, comm, offset, request);
-  }
-  return __real_MPID_Send_coll(buf, count, datatype, rank, tag, comm, offset, request, failed);
-}
-
-int __wrap_MPID_Isend_coll(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
-                           int tag, MPIR_Comm* comm, int offset, MPIR_Request** request,
-                           MPIR_Errflag_t* failed) {
-  if (*failed == MPIR_ERR_NONE &&
-      isend_small(buf, count, datatype, rank, tag, comm, offset, true, request)) {
+__attribute__((flatten)) int MPID_Isend(const void* buf, MPI_Aint count, MPI_Datatype datatype,
+                                        int rank, int tag, MPIR_Comm* comm, int attribute,
+                                        MPIR_Request** request) {
+  if (likely(ib_is_plain_send(attribute) &&
+             isend_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute), true,
+                         request))) {
     return MPI_SUCCESS;
   }
-  return __real_MPID_Isend_coll(buf, count, datatype, rank, tag, comm, offset, request, failed);
+  return stock_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
+                          request);
 }

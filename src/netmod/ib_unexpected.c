@@ -3,9 +3,6 @@
  * scan of MPICH's requests finds the truth, and also whom this rank is waiting for. */
 #include "ib_impl.h"
 
-#include "mpidrma.h"
-
-#define ALL_REQUESTS (REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES)
 /* For the application's own, and for what held senders still have credits for. */
 #define SPARE_REQUESTS 32768
 /* Scans near the budget are this many arrivals apart, or a 16th of a smaller budget. */
@@ -41,14 +38,13 @@ void MPID_nem_ib_await(MPIDI_VC_t* vc) {
 static void count_requests(const MPIR_Request* requests, int count, ibnem_amount* unexpected) {
   for (const MPIR_Request* request = requests; request < requests + count; ++request) {
     const bool receives = request->kind == MPIR_REQUEST_KIND__RECV;
-    if (MPIR_Object_get_ref(request) == 0) continue;
+    if (!ib_is_in_use(request)) continue;
     if (!receives && request->kind != MPIR_REQUEST_KIND__SEND) continue;
     const int protocol = MPIDI_Request_get_msg_type(request);
-    if (request->comm == NULL) { /* a receive gets its communicator when it is matched */
-      if (!receives || protocol == MPIDI_REQUEST_NO_MSG) continue;
+    if (ib_is_unexpected(request)) {
       ++unexpected->messages;
       if (protocol == MPIDI_REQUEST_EAGER_MSG) unexpected->bytes += request->dev.recv_data_sz;
-    } else if (MPIR_cc_get(request->cc) != 0) {
+    } else if (request->comm != NULL && MPIR_cc_get(request->cc) != 0) {
       const bool matched = receives && protocol != MPIDI_REQUEST_NO_MSG;
       const int rank = matched ? request->status.MPI_SOURCE : request->dev.match.parts.rank;
       MPIDI_VC_t* vc = NULL;
@@ -58,19 +54,6 @@ static void count_requests(const MPIR_Request* requests, int count, ibnem_amount
       MPID_nem_ib_await(vc);
     }
   }
-}
-
-/* Windows do not say whose answer they lack. */
-static bool windows_wait(const MPIR_Win* window) {
-  for (; window != NULL; window = window->next) {
-    const int access = window->states.access_state;
-    if (window->active || window->at_completion_counter != 0 || window->outstanding_acks != 0 ||
-        window->current_lock_type != MPID_LOCK_NONE ||
-        (access != MPIDI_RMA_NONE && access != MPIDI_RMA_FENCE_GRANTED)) {
-      return true;
-    }
-  }
-  return false;
 }
 
 static bool is_awaited(MPIDI_VC_t* vc) {
@@ -110,7 +93,7 @@ static int overflow(ibnem_amount unexpected) {
            "ibnem: %s has %" PRIu64
            " unexpected messages and waits for one that may lie behind more, but MPICH has only %d "
            "requests. Receive the earlier messages first, or send them with MPI_Ssend.",
-           ibnem_who(MPID_nem_ib_endpoint), unexpected.messages, ALL_REQUESTS);
+           ibnem_who(MPID_nem_ib_endpoint), unexpected.messages, IB_ALL_REQUESTS);
   return MPID_nem_ib_report(MPI_ERR_NO_MEM, message);
 }
 
@@ -121,19 +104,16 @@ static int64_t allowance(uint64_t budget, uint64_t used, int64_t step) {
 int MPID_nem_ib_scan_requests(void) {
   static bool overflowed;
   const double start = now();
-  const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[0];
   const ibnem_amount budget = ibnem_unexpected_budget(MPID_nem_ib_endpoint);
   ibnem_amount unexpected = {0, 0};
-  count_requests(pool->direct, pool->direct_size, &unexpected);
-  for (int block = 0; block < pool->indirect_size; ++block) {
-    count_requests(pool->indirect[block], REQUEST_NUM_INDICES, &unexpected);
+  const MPIR_Request* requests = NULL;
+  for (int block = 0, size = 0; (requests = ib_request_block(block, &size)) != NULL; ++block) {
+    count_requests(requests, size, &unexpected);
   }
-  awaits_anyone = awaits_anyone || MPID_nem_ib_any_source_probes != 0 ||
-                  windows_wait(MPIDI_RMA_Win_active_list_head) ||
-                  windows_wait(MPIDI_RMA_Win_inactive_list_head);
+  awaits_anyone = awaits_anyone || MPID_nem_ib_any_source_probes != 0 || ib_a_window_waits();
 
   const bool over_budget = unexpected.messages > budget.messages || unexpected.bytes > budget.bytes;
-  const bool full = over_budget && unexpected.messages > ALL_REQUESTS - SPARE_REQUESTS;
+  const bool full = over_budget && unexpected.messages > IB_ALL_REQUESTS - SPARE_REQUESTS;
   if (over_budget) warn_once(unexpected);
   if (over_budget || MPID_nem_ib_holding) hold_senders(over_budget, full);
   ++next_scan;

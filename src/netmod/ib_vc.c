@@ -1,11 +1,5 @@
-/* Ties VCs to streams, from first use to the end. */
+/* A VC's life, as ch3 and the peer begin and end it. */
 #include "ib_impl.h"
-
-#include "mpid_port.h"
-
-#define CARD_SIZE 1024
-
-MPIDI_VC_t* MPID_nem_ib_local_closes;
 
 int MPID_nem_ib_vc_init(MPIDI_VC_t* vc) {
   *ib_vc(vc) = (MPID_nem_ib_vc_t){0};
@@ -27,31 +21,6 @@ int MPID_nem_ib_vc_init(MPIDI_VC_t* vc) {
     vc->ready_eager_max_msg_sz = vc->eager_max_msg_sz;
   }
   return MPI_SUCCESS;
-}
-
-int MPID_nem_ib_open(MPIDI_VC_t* vc) {
-  char business_card[CARD_SIZE];
-  char card[CARD_SIZE];
-  char message[IBNEM_MESSAGE_SIZE];
-  if (vc->pg == NULL) return MPID_nem_ib_report(MPI_ERR_PORT, "ibnem: the port has gone.");
-  int mpi_errno = MPIDI_PG_GetConnString(vc->pg, vc->pg_rank, business_card, CARD_SIZE);
-  if (mpi_errno == MPI_SUCCESS) {
-    mpi_errno = MPID_nem_ib_read_card(business_card, MPI_ERR_OTHER, card, CARD_SIZE);
-  }
-  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
-  ib_vc(vc)->stream = ibnem_open(MPID_nem_ib_endpoint, card, vc->pg_rank, vc, message);
-  return ib_vc(vc)->stream != NULL ? MPI_SUCCESS : MPID_nem_ib_report(MPI_ERR_OTHER, message);
-}
-
-int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc) {
-  char card[CARD_SIZE];
-  char message[IBNEM_MESSAGE_SIZE];
-  int mpi_errno = MPID_nem_ib_read_card(port_name, MPI_ERR_PORT, card, CARD_SIZE);
-  if (mpi_errno == MPI_SUCCESS) mpi_errno = MPIDI_GetTagFromPort(port_name, &vc->port_name_tag);
-  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
-  ib_vc(vc)->by_connect = true;
-  ib_vc(vc)->stream = ibnem_connect(MPID_nem_ib_endpoint, card, vc->port_name_tag, vc, message);
-  return ib_vc(vc)->stream != NULL ? MPI_SUCCESS : MPID_nem_ib_report(MPI_ERR_PORT, message);
 }
 
 /* ch3 frees this VC when the accept is over. */
@@ -97,45 +66,11 @@ ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_cal
   return IBNEM_BOUND;
 }
 
-void MPID_nem_ib_forget(MPIDI_VC_t* vc) {
-  if (ib_vc(vc)->stream != NULL) ibnem_close(ib_vc(vc)->stream, IBNEM_FORGET);
-  ib_vc(vc)->stream = NULL;
-}
-
-/* Nobody connects just to disconnect. */
-void MPID_nem_ib_close_locally(MPIDI_VC_t* vc) {
-  MPID_nem_ib_forget(vc);
-  vc->ch.next = MPID_nem_ib_local_closes;
-  MPID_nem_ib_local_closes = vc;
-}
-
-void MPID_nem_ib_finish_local_closes(void) {
-  while (MPID_nem_ib_local_closes != NULL) {
-    MPIDI_VC_t* vc = MPID_nem_ib_local_closes;
-    MPID_nem_ib_local_closes = vc->ch.next;
-    if (vc->state != MPIDI_VC_STATE_LOCAL_CLOSE) continue;
-    MPIDI_CHANGE_VC_STATE(vc, CLOSED);
-    MPID_nem_ib_defer_error(MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED));
-  }
-  MPIDI_CH3_Progress_signal_completion();
-}
-
 /* Called from inside delivery, so it only marks the stream. */
 int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc) {
   if (ib_vc(vc)->stream == NULL) return MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED);
   ibnem_close(ib_vc(vc)->stream, vc->state == MPIDI_VC_STATE_CLOSED ? IBNEM_CLOSE : IBNEM_ABANDON);
   return MPI_SUCCESS;
-}
-
-/* Makes the connect fail as it does on a closed port. Left alone, it would wait out its timeout. */
-static void fail_connect(MPIDI_VC_t* vc) {
-  MPIDI_CH3I_Port_connreq_t* request = vc->connreq_obj;
-  if (request->stat == MPIDI_CH3I_PORT_CONNREQ_REVOKE) {
-    request->stat = MPIDI_CH3I_PORT_CONNREQ_FREE;
-    MPIDI_CHANGE_VC_STATE(vc, INACTIVE);
-  } else {
-    request->stat = MPIDI_CH3I_PORT_CONNREQ_ERR_CLOSE;
-  }
 }
 
 void MPID_nem_ib_ended(void* context, const char* cause) {
@@ -146,15 +81,11 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   MPID_nem_ib_expect_silence(vc);
   MPIDI_CH3_Progress_signal_completion();
   if (ib_vc(vc)->by_connect && !carried) {
-    fail_connect(vc);
+    ib_fail_connect(vc);
     return;
   }
   MPID_nem_ib_defer_error(MPID_nem_ib_fail_waiting(vc));
-  /* ch3 has already let go of these, and would release their group a second time. */
-  if (vc->state == MPIDI_VC_STATE_MORIBUND || vc->state == MPIDI_VC_STATE_INACTIVE_CLOSED ||
-      (vc->state == MPIDI_VC_STATE_INACTIVE && MPIR_Object_get_ref(vc) == 0)) {
-    return;
-  }
+  if (ib_vc_is_released(vc)) return;
   MPID_nem_ib_defer_error(MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED));
 }
 
@@ -163,10 +94,6 @@ int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc) {
   if (!ib_serves(vc) || MPID_nem_ib_endpoint == NULL) return MPI_SUCCESS;
   MPID_nem_ib_forget(vc);
   MPID_nem_ib_unlist(vc);
-  for (MPIDI_VC_t** link = &MPID_nem_ib_local_closes; *link != NULL; link = &(*link)->ch.next) {
-    if (*link != vc) continue;
-    *link = vc->ch.next;
-    break;
-  }
+  MPID_nem_ib_cancel_local_close(vc);
   return MPI_SUCCESS;
 }

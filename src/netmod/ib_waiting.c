@@ -72,7 +72,7 @@ int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc) {
   while (mpi_errno == MPI_SUCCESS && ib_vc(vc)->waiting != NULL) {
     MPIR_Request* request = ib_vc(vc)->waiting;
     MPID_nem_ib_stop_waiting(request);
-    MPIR_cc_set(&request->cc, 1); /* a cancel may be waiting for an answer as well */
+    ib_expect_one_completion(request);
     mpi_errno = MPID_nem_ib_fail_request(vc, request);
   }
   return mpi_errno;

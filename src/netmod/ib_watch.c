@@ -7,20 +7,19 @@
 #define SECONDS_BETWEEN_LOOKS 2
 #define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
 
-static MPIDI_VC_t* unwatched;
-static MPIDI_Comm_ops_t no_hooks; /* not null, which is how ib_small.h knows our VCs */
+MPIDI_VC_t* MPID_nem_ib_unwatched;
 
 static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
   (void)request;
   MPID_nem_ib_vc_t* area = ib_vc(vc);
   if (area->stream != NULL && ibnem_carried(area->stream)) {
-    vc->comm_ops = &no_hooks; /* libibnem probes it from now on */
+    vc->comm_ops = &MPID_nem_ib_comm_ops[1]; /* libibnem probes it from now on */
   } else if (area->receives_posted++ == 0 && area->stream != NULL) {
     ibnem_watch(area->stream, 1);
   } else if (area->stream == NULL && !area->listed_unwatched) {
     area->listed_unwatched = true;
-    area->next_unwatched = unwatched;
-    unwatched = vc;
+    area->next_unwatched = MPID_nem_ib_unwatched;
+    MPID_nem_ib_unwatched = vc;
   }
   return MPI_SUCCESS;
 }
@@ -36,9 +35,11 @@ static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
   return MPI_SUCCESS;
 }
 
+MPIDI_Comm_ops_t MPID_nem_ib_comm_ops[2] = {
+    {.recv_posted = recv_posted, .cancel_recv = cancel_recv}};
+
 void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc) {
-  static MPIDI_Comm_ops_t hooks = {.recv_posted = recv_posted, .cancel_recv = cancel_recv};
-  vc->comm_ops = &hooks;
+  vc->comm_ops = &MPID_nem_ib_comm_ops[0];
   ib_vc(vc)->receives_posted = 0;
 }
 
@@ -49,10 +50,10 @@ void MPID_nem_ib_watch_silent_sources(void) {
   if (labs(now - last_look) < SECONDS_BETWEEN_LOOKS) return;
   last_look = now;
 
-  for (int opens = 0; unwatched != NULL && opens < MOST_OPENS_AT_ONCE;) {
-    MPIDI_VC_t* vc = unwatched;
+  for (int opens = 0; MPID_nem_ib_unwatched != NULL && opens < MOST_OPENS_AT_ONCE;) {
+    MPIDI_VC_t* vc = MPID_nem_ib_unwatched;
     MPID_nem_ib_vc_t* area = ib_vc(vc);
-    unwatched = area->next_unwatched;
+    MPID_nem_ib_unwatched = area->next_unwatched;
     area->listed_unwatched = false;
     if (area->stream == NULL && area->receives_posted > 0 && vc->pg != NULL &&
         (vc->state == MPIDI_VC_STATE_INACTIVE || vc->state == MPIDI_VC_STATE_ACTIVE)) {
@@ -64,7 +65,7 @@ void MPID_nem_ib_watch_silent_sources(void) {
 
 void MPID_nem_ib_unlist(MPIDI_VC_t* vc) {
   if (!ib_vc(vc)->listed_unwatched) return;
-  MPIDI_VC_t** link = &unwatched;
+  MPIDI_VC_t** link = &MPID_nem_ib_unwatched;
   while (*link != vc) link = &ib_vc(*link)->next_unwatched;
   *link = ib_vc(vc)->next_unwatched;
 }

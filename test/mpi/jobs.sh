@@ -32,6 +32,19 @@ job() {
     return $status
 }
 
+# sparse_job IBNEM_SIM SIZE PROGRAM: the first and the last rank of a job of that size.
+sparse_job() {
+    rm -rf "$stats"
+    MPIR_CVAR_NEMESIS_IB_STATS_DIR="$stats" timeout -k 5 120 "$1" -- \
+        "$mpi_tests/sparse_launcher.py" "$2" "0,$(($2 - 1))" "$3" 2>&1 | tee "$scratch/output"
+    return "${PIPESTATUS[0]}"
+}
+
+mpich_is_at_least() {
+    { echo "$1" && sed -n 's/^#define MPICH_VERSION "\(.*\)"/\1/p' "$prefix/include/mpi.h"; } |
+        sort --check=quiet --version-sort
+}
+
 # counters FILTER: a jq filter that must be true of the last job's counters, an array by rank.
 counters() {
     jq --slurp --exit-status "def sum(f): map(f) | add; sort_by(.rank) | $1" "$stats"/*.json ||

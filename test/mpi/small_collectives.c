@@ -1,5 +1,4 @@
-/* Small all-to-alls, in which some ranks take the netmod's short cut and others MPICH's own path.
- */
+/* Small collectives, in which some ranks take the netmod's short cuts and others ch3's own path. */
 #include "common.h"
 
 enum { kMostRanks = 9, kLongest = 257, kRounds = 20 };
@@ -26,6 +25,18 @@ static void exchange(MPI_Comm comm, int size, int bytes, int round) {
     CHECK(matches(in + (size_t)from * bytes, bytes, seed(round, from, rank)));
   }
   CHECK(in[(size_t)size * bytes] == 0x5a);
+
+  const int root = round % size;
+  fill(in, bytes, seed(round, rank, rank));
+  if (round % (size + 1) == rank) {
+    MPI_Bcast(in, 1, block, root, comm);
+  } else {
+    MPI_Bcast(in, bytes, MPI_BYTE, root, comm);
+  }
+  CHECK(matches(in, bytes, seed(round, root, root)));
+  int sum = rank + round;
+  MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm);
+  CHECK(sum == size * (size - 1) / 2 + size * round);
   MPI_Type_free(&block);
 }
 

@@ -22,6 +22,12 @@ check "quickstart: a source that is not MPICH" \
     refuses "top folder" "$maint/quickstart" --mpich-src "$WORK"
 check "quickstart: a source that is already configured" \
     refuses "make distclean" "$maint/quickstart" --mpich-src "$WORK/configured"
+check "quickstart: an option for MPICH that would move it" \
+    refuses "quickstart's --prefix" "$maint/quickstart" --mpich-option --libdir=/elsewhere
+check "quickstart: an option for MPICH that would drop the netmod" \
+    refuses "sets --with-device itself" "$maint/quickstart" --mpich-option=--with-device=ch4
+check "quickstart: an option for MPICH that is none" \
+    refuses "one option or variable" "$maint/quickstart" --mpich-option lustre
 check "quickstart: an OSU that is not there" \
     refuses "--osu: cannot read" "$maint/quickstart" --osu "$WORK/absent"
 check "quickstart: a job count that is no number" \

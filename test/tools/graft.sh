@@ -21,13 +21,19 @@ refuses_another_ib() {
     rm -r "$netmods/ib"
 }
 
-# The flag gets past the release, to the next reason for a refusal.
+# A known release, or the flag, gets past that to the next reason for a refusal.
 refuses_another_release() {
-    local version=$tree/maint/version.m4
+    local version=$tree/maint/version.m4 release
     cp -p "$version" "$WORK/version.m4"
-    sed -i 's/\[4\.0\.2\]/[4.1.2]/' "$version"
-    refuses_untouched "is MPICH 4.1.2" "$tree"
     mkdir "$netmods/ib"
+    for release in 4.0 4.1.3 4.2.3 4.3.2 5.0.1; do
+        sed "s/\[4\.0\.2\]/[$release]/" "$WORK/version.m4" >"$version"
+        refuses_untouched "another netmod" "$tree"
+    done
+    for release in 3.4.3 4.1a1 4.10.0 5.1.0; do
+        sed "s/\[4\.0\.2\]/[$release]/" "$WORK/version.m4" >"$version"
+        refuses_untouched "is MPICH $release" "$tree"
+    done
     refuses_untouched "another netmod" --any-release "$tree"
     rmdir "$netmods/ib"
     cp -p "$WORK/version.m4" "$version"

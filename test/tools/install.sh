@@ -2,8 +2,8 @@
 # The install is whole, and leans on nothing outside its prefix but the system.
 
 has_public_files() {
-    ls "$PREFIX_DIR"/{bin/{mpiexec,mpicc,ibnem-info,ibnem-sim,ibnem-graft},include/mpi.h} \
-        "$PREFIX_DIR"/lib/{libmpi.so.12,libmpich.so.12,libibnem.so} \
+    ls "$PREFIX_DIR"/{bin/{mpiexec,mpicc,mpicxx,ibnem-info,ibnem-sim,ibnem-graft},include/mpi.h} \
+        "$PREFIX_DIR"/lib/{libmpi.so.12,libmpich.so.12,libmpicxx.so.12,libmpichcxx.so.12,libibnem.so} \
         "$PREFIX_DIR"/share/{man/man7/ibnem.7,doc/ibnem/LICENSE,ibnem/modulefiles/ibnem/*}
 }
 
@@ -36,6 +36,12 @@ compiles_c_against_the_prefix() {
     says "=> $PREFIX_DIR/lib/libibnem.so" env -u LD_LIBRARY_PATH ldd "$WORK/pingpong"
 }
 
+sums_ranks() {
+    MPIR_CVAR_NEMESIS_IB_STATS_DIR=$1.counters says "total 6" timeout 60 \
+        "$PREFIX_DIR/bin/ibnem-sim" -- "$PREFIX_DIR/bin/mpiexec" "${LOCAL_JOB[@]}" -n 3 "$1"
+    netmod_carried "$1.counters" 3
+}
+
 runs_fortran() {
     cat >"$WORK/sum.f90" <<'END'
 program sum_of_ranks
@@ -49,10 +55,45 @@ program sum_of_ranks
 end program
 END
     "$PREFIX_DIR/bin/mpifort" -o "$WORK/sum" "$WORK/sum.f90"
-    mkdir "$WORK/sum.counters"
-    MPIR_CVAR_NEMESIS_IB_STATS_DIR=$WORK/sum.counters says "total 6" timeout 60 \
-        "$PREFIX_DIR/bin/ibnem-sim" -- "$PREFIX_DIR/bin/mpiexec" "${LOCAL_JOB[@]}" -n 3 "$WORK/sum"
-    netmod_carried "$WORK/sum.counters" 3
+    sums_ranks "$WORK/sum"
+}
+
+# Another MPI comes first on PATH until the module is loaded, and offers every language.
+cmake_finds_us() {
+    local project=$WORK/cmake name languages=(C CXX)
+    mkdir -p "$project"/other/bin
+    for name in mpiexec mpicc mpicxx mpic++ mpiCC mpif90 mpifort; do
+        printf '#!/bin/sh\necho %s >>%s/other/called\n' "$name" "$project" |
+            install /dev/stdin "$project/other/bin/$name"
+    done
+    ! have gfortran || languages+=(Fortran)
+    cat >"$project/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.10)
+project(sum ${languages[*]})
+find_package(MPI REQUIRED)
+add_executable(sum sum.cpp)
+target_link_libraries(sum MPI::MPI_CXX)
+END
+    cat >"$project/sum.cpp" <<'END'
+#include <mpi.h>
+#include <iostream>
+int main() {
+  MPI::Init();
+  int total = MPI::COMM_WORLD.Get_rank() + 1;
+  MPI::COMM_WORLD.Allreduce(MPI::IN_PLACE, &total, 1, MPI::INT, MPI::SUM);
+  std::cout << "total " + std::to_string(total) << std::endl;
+  MPI::Finalize();
+}
+END
+    PATH=$project/other/bin:$PATH
+    eval "$(MODULEPATH=$PREFIX_DIR/share/ibnem/modulefiles modulecmd bash load ibnem)"
+    cmake -S "$project" -B "$project/build"
+    cmake --build "$project/build"
+    [[ ! -e $project/other/called ]]
+    grep -E '^MPI(EXEC_EXECUTABLE|_\w+_COMPILER|_mpi\w*_LIBRARY):' "$project/build/CMakeCache.txt" |
+        refute grep -vF "=$PREFIX_DIR/"
+    says "=> $PREFIX_DIR/lib/libmpicxx.so.12" ldd "$project/build/sum"
+    sums_ranks "$project/build/sum"
 }
 
 # Another clone may have put its own glue in the shared cache, hence two runs.
@@ -87,5 +128,6 @@ if have gfortran; then
 else
     skip "Fortran: there is no gfortran"
 fi
+check "with the module loaded, CMake finds only us, and C++ runs" cmake_finds_us
 check "a cached build of MPICH is dropped if it was moved, and only then" keeps_only_an_unmoved_build
 check "a second quickstart rebuilds nothing" rebuilds_nothing

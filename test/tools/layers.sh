@@ -24,4 +24,19 @@ judges_includes() {
     refute may_include src/unlisted/a.h '<string>'
 }
 
+# may_use FILE NAME
+may_use() (
+    mkdir -p "$WORK/glue/src/netmod"
+    cd "$WORK/glue" && cp "$ROOT_DIR/src/netmod/ib_impl.h" src/netmod/
+    echo "$2();" >"src/netmod/$1" && glue_calls_point_down "src/netmod/$1"
+)
+
+judges_calls() {
+    may_use ib_send.c MPID_nem_ib_open
+    may_use ib_send.c MPID_nem_ib_send_done
+    refute may_use ib_send.c MPID_nem_ib_get_done
+    refute may_use ib_unlisted.c MPID_nem_ib_open
+}
+
+check "a file of the glue may use those below it, and no other" judges_calls
 check "includes may point down the layers, and nowhere else" judges_includes

@@ -21,5 +21,15 @@ builds_and_runs() {
     netmod_carried "$mpich/counters" 2
 }
 
+# MPICH's default is 16 bits for a rank.
+refuses_a_job_it_cannot_number() {
+    local program=$WORK/manual/far_ranks
+    . "$ROOT_DIR/test/mpi/jobs.sh"
+    "$WORK/manual/bin/mpicc" -o "$program" "$ROOT_DIR/test/mpi/far_ranks.c"
+    says "heard from rank 32767" sparse_job "$PREFIX_DIR/bin/ibnem-sim" 32768 "$program"
+    refuses "--with-ch3-rank-bits=32" sparse_job "$PREFIX_DIR/bin/ibnem-sim" 32769 "$program"
+}
+
 check "MPICH's configure: a prefix with the header but no library" refuses_headers_without_library
-check "MPICH built with --with-ibnem runs through the netmod" builds_and_runs
+prerequisite "MPICH built with --with-ibnem runs through the netmod" builds_and_runs
+check "a build with 16-bit ranks refuses a larger job" refuses_a_job_it_cannot_number

@@ -1,0 +1,349 @@
+/* All that the glue assumes of MPICH beyond the netmod interface that TCP's netmod uses too, and
+ * all that differs between MPICH's releases. To port ibnem, check each function here against the
+ * new release's source: a compiler notices few of the changes that would break them. */
+#ifndef IB_MPICH_H_INCLUDED
+#define IB_MPICH_H_INCLUDED
+
+#include "mpid_nem_impl.h"
+#include "mpid_port.h"
+#include "mpidrma.h"
+
+#define IB_SINCE(major, minor) (MPICH_NUMVERSION >= MPICH_CALC_VERSION(major, minor, 0, 0, 0))
+
+/* ---- Hooks ---- */
+
+/* Makefile.mk has MPICH's own definition of the function compiled as stock_NAME, and the glue
+ * defines NAME. Should the renaming miss, the link fails with NAME defined twice. */
+#define IB_HOOKED(name) __typeof__(name) stock_##name
+
+#if IB_SINCE(4, 1)
+typedef const int* ib_partition_list;
+#else
+typedef int* ib_partition_list;
+#endif
+
+/* The attribute of a send or receive. In 4.0 it is the context's offset and no more. */
+enum { IB_PT2PT = 0, IB_COLLECTIVE = 1 };
+
+static inline int ib_context_offset(int attribute) {
+  return attribute & 1;
+}
+
+/* Whether a send is neither synchronous nor the bearer of a collective's error. */
+static inline bool ib_is_plain_send(int attribute) {
+  return !IB_SINCE(4, 1) || (attribute & 0xe) == 0;
+}
+
+/* ---- Collectives ---- */
+
+/* What a collective hands to each of its steps, and a receive's share of that. */
+#if IB_SINCE(5, 0)
+typedef int ib_coll_state;
+#define IB_COLL_HAS_FAILED(state) MPIR_COLL_ATTR_HAS_ERR(state)
+#elif IB_SINCE(4, 2)
+typedef MPIR_Errflag_t ib_coll_state;
+#define IB_COLL_HAS_FAILED(state) ((state) != MPIR_ERR_NONE)
+#else
+typedef MPIR_Errflag_t* ib_coll_state;
+#define IB_COLL_HAS_FAILED(state) (*(state) != MPIR_ERR_NONE)
+#endif
+#if IB_SINCE(4, 2)
+#define IB_AND_FOR_COLL_RECV(argument)
+#else
+#define IB_AND_FOR_COLL_RECV(argument) , argument
+#endif
+
+/* Whether the ranks of a collective are processes. In a thread communicator they are not. */
+static inline bool ib_ranks_are_processes(const MPIR_Comm* comm) {
+#if IB_SINCE(4, 2)
+  return comm->threadcomm == NULL;
+#else
+  (void)comm;
+  return true;
+#endif
+}
+
+/* ---- Ranks, contexts and VCs ---- */
+
+/* ch3 cuts a higher rank short, and checks nothing. */
+#define IB_MOST_RANKS (INT64_C(1) << (8 * sizeof(MPIDI_Rank_t) - 1))
+
+static inline bool ib_context_fits_16_bits(const MPIR_Comm* comm) {
+#ifdef HAVE_EXTENDED_CONTEXT_BITS
+  return comm->context_id <= UINT16_MAX;
+#else
+  (void)comm;
+  return true;
+#endif
+}
+
+/* A context has two bits that name a communicator's node or leader part, and ch3 never sets both.
+ * So messages between these two calls match none of the application's or of a collective. ch3 reads
+ * the contexts only on entry to a send or receive, and the calls may nest. */
+typedef struct {
+  int send, receive;
+} ib_contexts;
+
+static inline ib_contexts ib_enter_spare_contexts(MPIR_Comm* comm) {
+  const ib_contexts usual = {comm->context_id, comm->recvcontext_id};
+  comm->context_id |= MPIR_CONTEXT_SUBCOMM_MASK;
+  comm->recvcontext_id |= MPIR_CONTEXT_SUBCOMM_MASK;
+  return usual;
+}
+
+static inline void ib_leave_spare_contexts(MPIR_Comm* comm, ib_contexts usual) {
+  comm->context_id = usual.send;
+  comm->recvcontext_id = usual.receive;
+}
+
+/* Nemesis does not even initialize its part of a process's VC to itself. */
+static inline bool ib_serves(const MPIDI_VC_t* vc) {
+  const bool is_self = vc->pg == MPIDI_Process.my_pg && vc->pg_rank == MPIDI_Process.my_pg_rank;
+  return !is_self && !vc->ch.is_local;
+}
+
+/* Makes a connect fail as it does on a closed port. Left alone, it would wait out its timeout. */
+static inline void ib_fail_connect(MPIDI_VC_t* vc) {
+  MPIDI_CH3I_Port_connreq_t* request = vc->connreq_obj;
+  if (request->stat == MPIDI_CH3I_PORT_CONNREQ_REVOKE) {
+    request->stat = MPIDI_CH3I_PORT_CONNREQ_FREE;
+    MPIDI_CHANGE_VC_STATE(vc, INACTIVE);
+  } else {
+    request->stat = MPIDI_CH3I_PORT_CONNREQ_ERR_CLOSE;
+  }
+}
+
+/* Whether ch3 has let go of it. Told of its end again, ch3 would release its group twice. */
+static inline bool ib_vc_is_released(MPIDI_VC_t* vc) {
+  return vc->state == MPIDI_VC_STATE_MORIBUND || vc->state == MPIDI_VC_STATE_INACTIVE_CLOSED ||
+         (vc->state == MPIDI_VC_STATE_INACTIVE && MPIR_Object_get_ref(vc) == 0);
+}
+
+/* ---- Datatypes ---- */
+
+#if IB_SINCE(5, 0)
+#define IB_BYTE MPIR_BYTE_INTERNAL
+#else
+#define IB_BYTE MPI_BYTE
+#endif
+#if IB_SINCE(4, 1)
+#define IB_AND_PACK_FLAGS , MPIR_TYPEREP_FLAG_NONE
+#else
+#define IB_AND_PACK_FLAGS
+#endif
+
+/* MPICH lets an empty message have MPI_DATATYPE_NULL, on which ch3 asserts. */
+static inline MPI_Datatype ib_type_for_ch3(MPI_Datatype datatype) {
+  return datatype == MPI_DATATYPE_NULL ? IB_BYTE : datatype;
+}
+
+/* These two move a range of the bytes that a request's buffer holds. */
+static inline int ib_pack(const MPIR_Request* send, MPI_Aint offset, void* to, MPI_Aint most,
+                          MPI_Aint* packed) {
+  return MPIR_Typerep_pack(send->dev.user_buf, send->dev.user_count, send->dev.datatype, offset, to,
+                           most, packed IB_AND_PACK_FLAGS);
+}
+
+static inline int ib_unpack(MPIR_Request* receive, MPI_Aint offset, const void* from,
+                            MPI_Aint bytes, MPI_Aint* unpacked) {
+  return MPIR_Typerep_unpack(from, bytes, receive->dev.user_buf, receive->dev.user_count,
+                             receive->dev.datatype, offset, unpacked IB_AND_PACK_FLAGS);
+}
+
+/* ---- Requests ---- */
+
+#if IB_SINCE(4, 3)
+#define IB_ALL_REQUESTS (REQUEST_NUM_BLOCKS0 * REQUEST_NUM_INDICES)
+#else
+#define IB_ALL_REQUESTS (REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES)
+#endif
+
+/* ch3 takes all requests from the first pool, so this implies that both its queues are empty. */
+static inline bool ib_no_request_in_use(void) {
+  return MPIR_Request_mem[0].num_avail == MPIR_Request_mem[0].num_allocated;
+}
+
+/* The allocator's blocks, from 0 until the result is null. Free requests are among them. */
+static inline const MPIR_Request* ib_request_block(int block, int* size) {
+  const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[0];
+  *size = block == 0 ? pool->direct_size : REQUEST_NUM_INDICES;
+  if (block == 0) return pool->direct;
+  return block <= pool->indirect_size ? pool->indirect[block - 1] : NULL;
+}
+
+static inline bool ib_is_in_use(const MPIR_Request* request) {
+  return MPIR_Object_get_ref(request) != 0;
+}
+
+/* A receive gets its communicator only once the application has asked for it. */
+static inline bool ib_is_unexpected(const MPIR_Request* request) {
+  return request->kind == MPIR_REQUEST_KIND__RECV && request->comm == NULL &&
+         MPIDI_Request_get_msg_type(request) != MPIDI_REQUEST_NO_MSG;
+}
+
+/* For a message that ch3 has put in neither queue, because its communicator is revoked. */
+static inline bool ib_was_dropped(const MPIR_Request* unexpected) {
+  return MPIR_cc_get(unexpected->cc) == 0;
+}
+
+/* One reference is the owner's, and MPID_Request_complete drops the other. */
+static inline MPIR_Request* ib_create_pending_send(void) {
+  MPIR_Request* send = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
+  if (send == NULL) return NULL;
+  MPIR_Object_set_ref(send, 2);
+  send->dev.OnDataAvail = NULL;
+  return send;
+}
+
+static inline void ib_discard_pending_send(MPIR_Request* send) {
+  MPIR_Object_set_ref(send, 1);
+  MPIR_Request_free(send);
+}
+
+/* It has what a cancel needs, and no more. */
+static inline MPIR_Request* ib_create_complete_send(MPIR_Comm* comm, int offset, int rank,
+                                                    int tag) {
+  MPIR_Request* send = MPIR_Request_create(MPIR_REQUEST_KIND__SEND);
+  MPIR_cc_set(&send->cc, 0);
+  send->comm = comm;
+  MPIR_Comm_add_ref(comm);
+  send->dev.partner_request = NULL;
+  send->dev.match.parts.rank = rank;
+  send->dev.match.parts.tag = tag;
+  send->dev.match.parts.context_id = comm->context_id + offset;
+  MPIDI_Request_set_type(send, MPIDI_REQUEST_TYPE_SEND);
+  MPIDI_Request_set_msg_type(send, MPIDI_REQUEST_EAGER_MSG);
+  return send;
+}
+
+/* Makes a complete request pending again. */
+static inline void ib_reopen(MPIR_Request* request) {
+  MPIR_cc_set(&request->cc, 1);
+  MPIR_Request_add_ref(request);
+}
+
+/* So that one MPID_Request_complete ends it, though a cancel may be waiting for an answer too. */
+static inline void ib_expect_one_completion(MPIR_Request* request) {
+  MPIR_cc_set(&request->cc, 1);
+}
+
+/* In 4.0 the MPI layer does this, and from 4.1 the device. */
+static inline void ib_show_send_to_debugger(MPIR_Request* send, const void* buf, MPI_Aint count) {
+#if IB_SINCE(4, 1)
+  MPII_SENDQ_REMEMBER(send, send->dev.match.parts.rank, send->dev.match.parts.tag,
+                      send->comm->recvcontext_id, buf, count);
+#endif
+  (void)send, (void)buf, (void)count;
+}
+
+/* Whether its owner still holds it, and nothing but its counts waits for its completion. */
+static inline bool ib_can_complete_in_place(const MPIR_Request* receive) {
+#if !IB_SINCE(4, 1)
+  if (receive->completion_notification != NULL) return false;
+#endif
+  return MPIR_Object_get_ref(receive) == 2 && receive->dev.request_completed_cb == NULL &&
+         !receive->dev.drop_data;
+}
+
+static inline void ib_complete_in_place(MPIR_Request* receive) {
+  MPIR_Object_set_ref(receive, 1);
+  MPIR_cc_set(&receive->cc, 0);
+}
+
+/* If not, all that MPID_Request_free_hook does is to signal a completion. */
+static inline bool ib_needs_free_hook(const MPIR_Request* request) {
+#if IB_SINCE(5, 0)
+  if (request->dev.iov != request->dev.iov_static) return true;
+#endif
+  return request->dev.request_completed_cb != NULL;
+}
+
+/* If not, MPID_Request_destroy_hook does nothing. */
+static inline bool ib_needs_destroy_hook(const MPIR_Request* request) {
+  const uintptr_t owned = (uintptr_t)request->dev.datatype_ptr |
+                          (uintptr_t)request->dev.ext_hdr_ptr |
+                          (uintptr_t)request->dev.flattened_type;
+  return owned != 0 || MPIDI_Request_get_srbuf_flag(request);
+}
+
+/* Memory from MPL_malloc, which ch3 frees with the request. Only RMA has its own use for it. */
+static inline void** ib_attachment(MPIR_Request* request) {
+  return &request->dev.ext_hdr_ptr;
+}
+
+static inline MPIR_Request* ib_create_partitioned(MPIR_Request_kind_t kind, MPIR_Comm* comm,
+                                                  int partitions) {
+  MPIR_Request* request = MPIR_Request_create(kind);
+  MPIR_cc_set(&request->cc, 0);
+  MPIR_Part_request_inactivate(request);
+  request->u.part.partitions = partitions;
+  request->comm = comm;
+  MPIR_Comm_add_ref(comm);
+#if IB_SINCE(4, 2)
+  MPIR_Comm_save_inactive_request(comm, request); /* freeing it takes it off this list */
+#endif
+  return request;
+}
+
+/* A partitioned request has its owner's reference alone, so MPID_Request_complete is not for it. */
+static inline void ib_set_round_open(MPIR_Request* partitioned, bool open) {
+  MPIR_cc_set(&partitioned->cc, open);
+}
+
+/* ---- Progress ---- */
+
+static inline int ib_completions_so_far(void) {
+  return MPL_atomic_relaxed_load_int(&MPIDI_CH3I_progress_completion_count);
+}
+
+static inline bool ib_shared_memory_has_arrivals(void) {
+  return !MPID_nem_queue_empty(MPID_nem_mem_region.my_recvQ);
+}
+
+static inline bool ib_shared_memory_is_copying(void) {
+  return MPID_nem_local_lmt_pending || MPIDI_CH3I_shm_active_send != NULL ||
+         MPIDI_CH3I_Sendq_head(MPIDI_CH3I_shm_sendq) != NULL;
+}
+
+/* These two let other threads in, on the terms on which nemesis's own loop yields to them. */
+static inline void ib_release_mpich(void) {
+#ifdef MPICH_IS_THREADED
+  MPIDI_CH3I_progress_blocked = TRUE;
+  MPID_THREAD_CS_EXIT(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+#endif
+}
+
+static inline void ib_retake_mpich(void) {
+#ifdef MPICH_IS_THREADED
+  MPID_THREAD_CS_ENTER(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+  MPIDI_CH3I_progress_blocked = FALSE;
+  MPIDI_CH3I_progress_wakeup_signalled = FALSE;
+#endif
+}
+
+/* Windows do not say whose answer they lack. */
+static inline bool ib_a_window_waits(void) {
+  const MPIR_Win* lists[] = {MPIDI_RMA_Win_active_list_head, MPIDI_RMA_Win_inactive_list_head};
+  for (int list = 0; list < 2; ++list) {
+    for (const MPIR_Win* window = lists[list]; window != NULL; window = window->next) {
+      const int access = window->states.access_state;
+      if (window->active || window->at_completion_counter != 0 || window->outstanding_acks != 0 ||
+          window->current_lock_type != MPID_LOCK_NONE ||
+          (access != MPIDI_RMA_NONE && access != MPIDI_RMA_FENCE_GRANTED)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+/* ---- MPI_T ---- */
+
+/* MPICH forgets all variables when its last session ends, unless a tool holds MPI_T open. */
+static inline bool ib_mpit_has_category(const char* name) {
+  name2index_hash_t* entry = NULL;
+  HASH_FIND_STR(cat_hash, name, entry);
+  return entry != NULL;
+}
+
+#endif
