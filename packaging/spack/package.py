@@ -33,7 +33,7 @@ class Ibnem(AutotoolsPackage):
     license("BSD-3-Clause")
     version("0.1.0")
     provides("mpi@:3.1")
-    conflicts("%gcc@:11", msg="ibnem needs C++20, as in GCC 12")
+    conflicts("%gcc@:10", msg="ibnem needs C++20, as in GCC 11")
 
     resource(
         name="mpich",
@@ -60,6 +60,7 @@ class Ibnem(AutotoolsPackage):
                 f"--with-ibnem={self.prefix}",
                 f"--with-hwloc={self.spec['hwloc'].prefix}",
                 "--with-datatype-engine=dataloop",
+                "--with-ch3-rank-bits=32",
                 "FFLAGS=-fallow-argument-mismatch",
                 "FCFLAGS=-fallow-argument-mismatch",
             )
