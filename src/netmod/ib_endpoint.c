@@ -56,11 +56,11 @@ static int fail_to_start(int rank) {
 }
 
 static bool can_number(const MPIDI_PG_t* group) {
-  if (group->size <= IB_MOST_RANKS) return true;
+  if (group->size <= ib_most_ranks()) return true;
   snprintf(absence, sizeof absence,
            "ibnem: this job has %d ranks, but this build of MPICH can number only %" PRId64
            ". Configure MPICH with --with-ch3-rank-bits=32.",
-           group->size, IB_MOST_RANKS);
+           group->size, ib_most_ranks());
   return false;
 }
 

@@ -66,7 +66,9 @@ static inline bool ib_ranks_are_processes(const MPIR_Comm* comm) {
 /* ---- Ranks, contexts and VCs ---- */
 
 /* ch3 cuts a higher rank short, and checks nothing. */
-#define IB_MOST_RANKS (INT64_C(1) << (8 * sizeof(MPIDI_Rank_t) - 1))
+static inline int64_t ib_most_ranks(void) {
+  return INT64_C(1) << (8 * sizeof(MPIDI_Rank_t) - 1);
+}
 
 static inline bool ib_context_fits_16_bits(const MPIR_Comm* comm) {
 #ifdef HAVE_EXTENDED_CONTEXT_BITS
