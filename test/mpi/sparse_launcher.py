@@ -2,6 +2,7 @@
 """usage: sparse_launcher.py SIZE RANK,RANK... PROGRAM [ARGUMENT...]
 
 Speaks PMI-1 as if it had started a job of SIZE ranks, one a node, but starts only those named.
+They get the software adapter's first hosts.
 """
 import os
 import socket
@@ -52,9 +53,10 @@ class Job:
                 self.barrier.abort()
 
 
-def start(job: Job, size: int, rank: str, command: list[str]) -> subprocess.Popen[bytes]:
+def start(job: Job, size: int, rank: str, host: int, command: list[str]) -> subprocess.Popen[bytes]:
     ours, theirs = socket.socketpair()
-    variables = {"PMI_FD": str(theirs.fileno()), "PMI_RANK": rank, "PMI_SIZE": str(size)}
+    variables = {"PMI_FD": str(theirs.fileno()), "PMI_RANK": rank, "PMI_SIZE": str(size),
+                 "IBNEM_SIM_HOST": str(host)}
     with theirs:
         process = subprocess.Popen(command, env=os.environ | variables, pass_fds=[theirs.fileno()])
     threading.Thread(target=job.serve, args=[ours], daemon=True).start()
@@ -64,7 +66,7 @@ def start(job: Job, size: int, rank: str, command: list[str]) -> subprocess.Pope
 def main() -> int:
     size, ranks = int(sys.argv[1]), sys.argv[2].split(",")
     job = Job(size, len(ranks))
-    processes = [start(job, size, rank, sys.argv[3:]) for rank in ranks]
+    processes = [start(job, size, rank, host, sys.argv[3:]) for host, rank in enumerate(ranks)]
     return int(any([process.wait() for process in processes]))
 
 
