@@ -29,8 +29,12 @@ AddressCache::Handle create_handle(AddressCache::Request request) {
 }  // namespace
 
 void AddressCache::with_handle(const Request& request, std::function<void(const Handle&)> use) {
+  if (!request.may_block) {
+    if (const Handle handle = create_handle(request)) use(handle);
+    return;
+  }
   const ibv_ah_attr& vector = request.vector;
-  Key key{request.port, {}, vector.grh.sgid_index, vector.dlid, vector.src_path_bits};
+  Key key{request.port, {}, vector.grh.sgid_index};
   std::memcpy(std::get<1>(key).data(), vector.grh.dgid.raw, sizeof vector.grh.dgid.raw);
   if (entries_.size() >= kMostEntries && !entries_.contains(key)) {
     std::erase_if(entries_, [](const auto& one) { return one.second->waiting.empty(); });
@@ -41,16 +45,10 @@ void AddressCache::with_handle(const Request& request, std::function<void(const 
 
   const TimePoint now = Clock::now();
   if (now >= entry->resolve_after && entry->resolving_since == kNever) {
-    if (request.may_block) {
-      resolve(entry, request.speculative || entry->failures > 0);
-    } else if (!entry->handle) {
-      entry->handle = create_handle(request);
-      // The adapter may be out of handles, and then the next try finds some.
-      if (!entry->handle) forget(request.port);
-    }
+    resolve(entry, request.speculative || entry->failures > 0);
   }
   if (entry->handle) return use(entry->handle);
-  if (now < entry->resolve_after || !request.may_block) return;
+  if (now < entry->resolve_after) return;
   if (entry->waiting.size() == kMostWaiting) entry->waiting.erase(entry->waiting.begin());
   entry->waiting.push_back(std::move(use));
 }
@@ -98,8 +96,8 @@ void AddressCache::resolve_deferred() {
 }
 
 void AddressCache::revive(unsigned port, const wire::Gid& gid) {
-  const auto end = entries_.upper_bound({port, gid.bytes, UINT_MAX, 0, 0});
-  for (auto at = entries_.lower_bound({port, gid.bytes, 0, 0, 0}); at != end; ++at) {
+  const auto end = entries_.upper_bound({port, gid.bytes, UINT_MAX});
+  for (auto at = entries_.lower_bound({port, gid.bytes, 0}); at != end; ++at) {
     Entry& entry = *at->second;
     if (entry.handle) continue;
     entry.failures = 0;

@@ -9,9 +9,10 @@
 
 namespace ibnem::connection {
 
-// The address handles of all ports, and the addresses that have failed to resolve. On RoCE,
+// The address handles of all RoCE ports, and the addresses that have failed to resolve. There
 // ibv_create_ah waits about a second for a neighbour that is not there, so it runs in the
-// background. Guarded by the control lock.
+// background. An InfiniBand handle resolves nothing, and is made for each datagram: keeping them
+// would add half to a peer's state. Guarded by the control lock.
 class AddressCache {
  public:
   using Handle = std::shared_ptr<ibv_ah>;
@@ -34,8 +35,8 @@ class AddressCache {
   void forget(unsigned port);
 
  private:
-  // The port and the destination GID; the source GID's index, destination LID and path bits.
-  using Key = std::tuple<unsigned, decltype(wire::Gid::bytes), unsigned, unsigned, unsigned>;
+  // The port, the destination GID, and the source GID's index.
+  using Key = std::tuple<unsigned, decltype(wire::Gid::bytes), unsigned>;
   struct Entry {
     Request request;
     Handle handle;

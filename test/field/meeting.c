@@ -85,15 +85,19 @@ static Holdings holdings(void) {
   return held;
 }
 
-/* Pairs are retired in the background, some time after their stream has ended. */
+/* Pairs are retired in the background, some time after their stream has ended. A datagram keeps
+ * its address handle until its completion is polled. */
 static Holdings settled_holdings(long pairs) {
   const double give_up = now() + 10;
   int found = 0;
+  Holdings held;
   do {
     MPI_Iprobe(MPI_ANY_SOURCE, kLastWord, WORLD, &found, MPI_STATUS_IGNORE);
     pause_for(0.01);
-  } while (take_census().reliable_pairs > pairs && now() < give_up);
-  return holdings();
+    held = holdings();
+  } while ((held.verbs.reliable_pairs > pairs || held.verbs.address_handles > 0) &&
+           now() < give_up);
+  return held;
 }
 
 /* After the rounds that warm up, further ones must leave nothing behind. */
