@@ -43,6 +43,8 @@ $(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_list=stock_MPID_Pready_list
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Parrived=stock_MPID_Parrived
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_free_hook
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
+$(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_enqueued=stock_MPIDI_CH3I_Posted_recv_enqueued
+$(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_dequeued=stock_MPIDI_CH3I_Posted_recv_dequeued
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Send=stock_MPIC_Send
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Isend=stock_MPIC_Isend
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Recv=stock_MPIC_Recv

@@ -38,6 +38,26 @@ static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
 MPIDI_Comm_ops_t MPID_nem_ib_comm_ops[2] = {
     {.recv_posted = recv_posted, .cancel_recv = cancel_recv}};
 
+/* Nemesis hears of each receive that enters or leaves the posted queue, for the sake of wildcards,
+ * shared memory and recv_posted. Most receives need none of these. */
+static inline bool names_a_known_peer(const MPIR_Request* receive) {
+  MPIDI_VC_t* vc = NULL;
+  if (receive->dev.match.parts.rank < 0) return false;
+  MPIDI_Comm_get_vc(receive->comm, receive->dev.match.parts.rank, &vc);
+  return vc->comm_ops == &MPID_nem_ib_comm_ops[1];
+}
+
+IB_HOOKED(MPIDI_CH3I_Posted_recv_enqueued);
+IB_HOOKED(MPIDI_CH3I_Posted_recv_dequeued);
+
+void MPIDI_CH3I_Posted_recv_enqueued(MPIR_Request* receive) {
+  if (!names_a_known_peer(receive)) stock_MPIDI_CH3I_Posted_recv_enqueued(receive);
+}
+
+int MPIDI_CH3I_Posted_recv_dequeued(MPIR_Request* receive) {
+  return names_a_known_peer(receive) ? FALSE : stock_MPIDI_CH3I_Posted_recv_dequeued(receive);
+}
+
 void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc) {
   vc->comm_ops = &MPID_nem_ib_comm_ops[0];
   ib_vc(vc)->receives_posted = 0;
