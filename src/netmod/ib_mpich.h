@@ -273,6 +273,11 @@ static inline void** ib_attachment(MPIR_Request* request) {
   return &request->dev.ext_hdr_ptr;
 }
 
+static inline bool ib_is_partitioned(const MPIR_Request* request) {
+  return request->kind == MPIR_REQUEST_KIND__PART_SEND ||
+         request->kind == MPIR_REQUEST_KIND__PART_RECV;
+}
+
 static inline MPIR_Request* ib_create_partitioned(MPIR_Request_kind_t kind, MPIR_Comm* comm,
                                                   int partitions) {
   MPIR_Request* request = MPIR_Request_create(kind);

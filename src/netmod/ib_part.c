@@ -73,15 +73,22 @@ static void close_chunk(MPIR_Request* request, int mpi_errno) {
   if (--state_of(request)->open_chunks == 0) end_round(request);
 }
 
-/* Starts a send or a receive, as the partitioned request is one, to or from its peer. */
+/* Starts a send or a receive, as the partitioned request is one, to or from its peer. A round's
+ * first chunk is synchronous, or a sender could bury its receiver in rounds that it has not begun.
+ */
 static int start_message(MPIR_Request* request, void* buf, MPI_Aint count, MPI_Datatype datatype,
                          int tag, int context, MPIR_Request** message) {
   MPIR_Comm* comm = request->comm;
   const int peer = request->dev.match.parts.rank;
   const ib_contexts usual = ib_enter_spare_contexts(comm);
-  const int mpi_errno = request->kind == MPIR_REQUEST_KIND__PART_SEND
-                            ? MPID_Isend(buf, count, datatype, peer, tag, comm, context, message)
-                            : MPID_Irecv(buf, count, datatype, peer, tag, comm, context, message);
+  int mpi_errno = MPI_SUCCESS;
+  if (request->kind == MPIR_REQUEST_KIND__PART_RECV) {
+    mpi_errno = MPID_Irecv(buf, count, datatype, peer, tag, comm, context, message);
+  } else if (context == DATA_CONTEXT && tag == state_of(request)->layout.first_tag) {
+    mpi_errno = MPID_Issend(buf, count, datatype, peer, tag, comm, context, message);
+  } else {
+    mpi_errno = MPID_Isend(buf, count, datatype, peer, tag, comm, context, message);
+  }
   ib_leave_spare_contexts(comm, usual);
   if (mpi_errno == MPI_SUCCESS) (*message)->dev.request_handle = request->handle;
   return mpi_errno;
@@ -389,7 +396,7 @@ int MPID_Parrived(MPIR_Request* receive, int partition, int* flag) {
 int MPID_Startall(int count, MPIR_Request* requests[]) {
   int mpi_errno = MPI_SUCCESS;
   for (int i = 0; i < count && mpi_errno == MPI_SUCCESS; ++i) {
-    if (MPIR_Request_is_partitioned(requests[i])) {
+    if (ib_is_partitioned(requests[i])) {
       start(requests[i]);
     } else {
       mpi_errno = stock_MPID_Startall(1, &requests[i]);

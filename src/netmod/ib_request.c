@@ -14,6 +14,6 @@ void MPID_Request_free_hook(MPIR_Request* request) {
 
 void MPID_Request_destroy_hook(MPIR_Request* request) {
   if (likely(!ib_needs_destroy_hook(request))) return;
-  if (MPIR_Request_is_partitioned(request)) MPID_nem_ib_release_partitioned(request);
+  if (ib_is_partitioned(request)) MPID_nem_ib_release_partitioned(request);
   stock_MPID_Request_destroy_hook(request);
 }

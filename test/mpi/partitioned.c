@@ -99,15 +99,18 @@ static void matching(void) {
   int in[3] = {0};
   MPI_Request plain = MPI_REQUEST_NULL;
   MPI_Request requests[2];
+  MPI_Status statuses[2];
   if (receives) MPI_Irecv(&in[2], 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &plain);
-  for (int i = 0; sends && i < 2; ++i) {
-    MPI_Psend_init(&out[i], 1, 1, MPI_INT, ranks - 1, 5, WORLD, MPI_INFO_NULL, &requests[0]);
-    MPI_Start(&requests[0]);
-    MPI_Pready(0, requests[0]);
-    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
-    MPI_Request_free(&requests[0]);
+  if (sends) {
+    for (int i = 0; i < 2; ++i) {
+      MPI_Psend_init(&out[i], 1, 1, MPI_INT, ranks - 1, 5, WORLD, MPI_INFO_NULL, &requests[i]);
+      MPI_Start(&requests[i]);
+      MPI_Pready(0, requests[i]);
+    }
+    MPI_Send(&out[2], 1, MPI_INT, ranks - 1, 5, WORLD);
+    MPI_Waitall(2, requests, statuses);
+    for (int i = 0; i < 2; ++i) MPI_Request_free(&requests[i]);
   }
-  if (sends) MPI_Send(&out[2], 1, MPI_INT, ranks - 1, 5, WORLD);
   if (!receives) return;
   for (int i = 0; i < 2; ++i) {
     MPI_Precv_init(&in[i], 1, 1, MPI_INT, 0, 5, WORLD, MPI_INFO_NULL, &requests[i]);
@@ -119,6 +122,33 @@ static void matching(void) {
   }
   MPI_Wait(&plain, MPI_STATUS_IGNORE);
   CHECK(memcmp(in, out, sizeof in) == 0);
+}
+
+/* A round ends only once its receiver has begun it, so rounds cannot pile up there. */
+static void no_running_ahead(void) {
+  int out = 7;
+  int in = 0;
+  int done = 0;
+  MPI_Request send = MPI_REQUEST_NULL;
+  MPI_Request receive = MPI_REQUEST_NULL;
+  if (sends) {
+    MPI_Psend_init(&out, 1, 1, MPI_INT, ranks - 1, 6, WORLD, MPI_INFO_NULL, &send);
+    MPI_Start(&send);
+    MPI_Pready(0, send);
+  }
+  MPI_Barrier(WORLD);
+  if (sends) MPI_Test(&send, &done, MPI_STATUS_IGNORE);
+  CHECK(!done);
+  MPI_Barrier(WORLD);
+  if (receives) {
+    MPI_Precv_init(&in, 1, 1, MPI_INT, 0, 6, WORLD, MPI_INFO_NULL, &receive);
+    MPI_Start(&receive);
+    MPI_Wait(&receive, MPI_STATUS_IGNORE);
+    MPI_Request_free(&receive);
+    CHECK(in == out);
+  }
+  MPI_Wait(&send, MPI_STATUS_IGNORE);
+  if (sends) MPI_Request_free(&send);
 }
 
 static void nobody_and_misuse(void) {
@@ -154,6 +184,7 @@ int main(void) {
   CHECK(reshape(2, 4, 2, 2) == MPI_SUCCESS); /* a shorter message */
   CHECK(reshape(4, 6, 2, 2) == (receives ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
   if (ranks > 1) matching(); /* ch3 does not buffer what a rank sends to itself */
+  no_running_ahead();
   nobody_and_misuse();
   return MPI_Finalize();
 }
