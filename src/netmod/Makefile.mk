@@ -49,5 +49,6 @@ $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Send=stock_MPIC_Send
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Isend=stock_MPIC_Isend
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Recv=stock_MPIC_Recv
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Sendrecv=stock_MPIC_Sendrecv
+$(ib_any)-helper_fns.lo: DEFS += -DMPIC_Waitall=stock_MPIC_Waitall
 
 endif BUILD_NEMESIS_NETMOD_IB

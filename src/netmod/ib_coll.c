@@ -1,11 +1,13 @@
 /* The steps of MPICH's collectives, which need no request when their message is small. They send
- * what MPICH's own would, so each rank chooses alone. */
+ * what MPICH's own would, so each rank chooses alone. A lost peer fails them as it does a receive.
+ */
 #include "ib_small.h"
 
 IB_HOOKED(MPIC_Send);
 IB_HOOKED(MPIC_Isend);
 IB_HOOKED(MPIC_Recv);
 IB_HOOKED(MPIC_Sendrecv);
+IB_HOOKED(MPIC_Waitall);
 
 static inline bool is_message(MPI_Aint count, int rank, const MPIR_Comm* comm) {
   return rank >= 0 && count >= 0 && ib_ranks_are_processes(comm);
@@ -51,6 +53,23 @@ int MPIC_Sendrecv(const void* sendbuf, MPI_Aint sendcount, MPI_Datatype sendtype
     return MPIC_Recv(recvbuf, recvcount, recvtype, source, recvtag, comm,
                      status IB_AND_FOR_COLL_RECV(state));
   }
-  return stock_MPIC_Sendrecv(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount,
-                             recvtype, source, recvtag, comm, status, state);
+  if (!IB_SENDRECV_FAILS_FATALLY) {
+    return stock_MPIC_Sendrecv(sendbuf, sendcount, sendtype, dest, sendtag, recvbuf, recvcount,
+                               recvtype, source, recvtag, comm, status, state);
+  }
+  MPIR_Request* send = NULL;
+  int send_error = MPIC_Isend(sendbuf, sendcount, sendtype, dest, sendtag, comm, &send, state);
+  const int receive_error = MPIC_Recv(recvbuf, recvcount, recvtype, source, recvtag, comm,
+                                      status IB_AND_FOR_COLL_RECV(state));
+  if (send_error == MPI_SUCCESS) {
+    send_error = MPIC_Wait(send IB_AND_FOR_COLL_RECV(state));
+    MPIR_Request_free(send);
+  }
+  return receive_error != MPI_SUCCESS ? receive_error : send_error;
+}
+
+int MPIC_Waitall(int count, MPIR_Request* requests[],
+                 MPI_Status* statuses IB_AND_FOR_COLL_RECV(ib_coll_state state)) {
+  const int mpi_errno = stock_MPIC_Waitall(count, requests, statuses IB_AND_FOR_COLL_RECV(state));
+  return ib_error_of_waitall(mpi_errno, count, requests);
 }

@@ -53,6 +53,19 @@ typedef MPIR_Errflag_t* ib_coll_state;
 #define IB_AND_FOR_COLL_RECV(argument) , argument
 #endif
 
+/* Whether a failed receive in MPICH's own MPIC_Sendrecv ends the job, whatever the error handler.
+ */
+#define IB_SENDRECV_FAILS_FATALLY IB_SINCE(4, 2)
+
+/* From 4.2, MPIC_Waitall says only that one of its requests failed, and then frees none of them. */
+static inline int ib_error_of_waitall(int mpi_errno, int count, MPIR_Request* requests[]) {
+  if (!IB_SINCE(4, 2) || MPIR_ERR_GET_CLASS(mpi_errno) != MPI_ERR_IN_STATUS) return mpi_errno;
+  for (int i = 0; i < count; ++i) {
+    if (requests[i]->status.MPI_ERROR != MPI_SUCCESS) return requests[i]->status.MPI_ERROR;
+  }
+  return mpi_errno;
+}
+
 /* Whether the ranks of a collective are processes. In a thread communicator they are not. */
 static inline bool ib_ranks_are_processes(const MPIR_Comm* comm) {
 #if IB_SINCE(4, 2)

@@ -126,7 +126,9 @@ static void overflow(void) {
   if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, kLast, MPI_COMM_WORLD);
   if (rank != 0) return;
   MPI_Irecv(NULL, 0, MPI_INT, 1, kLast, MPI_COMM_WORLD, &last);
-  CHECK(error_class(MPI_Wait(&last, MPI_STATUS_IGNORE)) == MPI_ERR_NO_MEM);
+  const int fits = MPICH_NUMVERSION >= MPICH_CALC_VERSION(4, 3, 0, 0, 0); /* 33 million requests */
+  CHECK(error_class(MPI_Wait(&last, MPI_STATUS_IGNORE)) == (fits ? MPI_SUCCESS : MPI_ERR_NO_MEM));
+  if (fits) printf("this MPICH has requests for them all\n");
   receive_flood(kMessages, 8); /* nothing is lost */
   CHECK(MPI_Wait(&last, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 }
