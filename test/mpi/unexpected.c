@@ -128,7 +128,6 @@ static void overflow(void) {
   MPI_Irecv(NULL, 0, MPI_INT, 1, kLast, MPI_COMM_WORLD, &last);
   const int fits = MPICH_NUMVERSION >= MPICH_CALC_VERSION(4, 3, 0, 0, 0); /* 33 million requests */
   CHECK(error_class(MPI_Wait(&last, MPI_STATUS_IGNORE)) == (fits ? MPI_SUCCESS : MPI_ERR_NO_MEM));
-  if (fits) printf("this MPICH has requests for them all\n");
   receive_flood(kMessages, 8); /* nothing is lost */
   CHECK(MPI_Wait(&last, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 }
