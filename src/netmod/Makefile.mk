@@ -45,6 +45,7 @@ $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_f
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_enqueued=stock_MPIDI_CH3I_Posted_recv_enqueued
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_dequeued=stock_MPIDI_CH3I_Posted_recv_dequeued
+$(ib_any)-ch3u_handle_connection.lo: DEFS += -DMPIDI_CH3U_Check_for_failed_procs=stock_MPIDI_CH3U_Check_for_failed_procs
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Send=stock_MPIC_Send
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Isend=stock_MPIC_Isend
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Recv=stock_MPIC_Recv

@@ -134,6 +134,11 @@ static inline bool ib_vc_is_released(MPIDI_VC_t* vc) {
          (vc->state == MPIDI_VC_STATE_INACTIVE && MPIR_Object_get_ref(vc) == 0);
 }
 
+/* MPI_Finalize frees it before it closes the VCs, and a job of sessions alone never has it. */
+static inline bool ib_world_exists(void) {
+  return MPIR_Process.comm_world != NULL;
+}
+
 /* ---- Datatypes ---- */
 
 #if IB_SINCE(5, 0)

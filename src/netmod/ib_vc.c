@@ -89,6 +89,14 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   MPID_nem_ib_defer_error(MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED));
 }
 
+IB_HOOKED(MPIDI_CH3U_Check_for_failed_procs);
+
+/* Without MPI_COMM_WORLD, ch3 crashes on the launcher's notice that a rank has exited. libibnem
+ * finds a lost peer by itself. */
+int MPIDI_CH3U_Check_for_failed_procs(void) {
+  return ib_world_exists() ? stock_MPIDI_CH3U_Check_for_failed_procs() : MPI_SUCCESS;
+}
+
 /* Also called for shared-memory VCs, and after finalize. */
 int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc) {
   if (!ib_serves(vc) || MPID_nem_ib_endpoint == NULL) return MPI_SUCCESS;
