@@ -1,12 +1,14 @@
 // Verbs that rdma-core added between versions 44 and 65, none of which the adapter offers. A
-// program may bring a newer libibverbs than the one built against, so this file does without
-// verbs.h. The arguments are left out: all are ignored, and the caller cleans up after them.
+// program may bring a newer libibverbs than the one built against, so verbs.h may or may not
+// declare them, and only the linker sees their names here. The arguments are left out: all are
+// ignored, and the caller cleans up after them.
 #include <cerrno>
 
-#define REFUSE(type, name, result)                                \
-  extern "C" __attribute__((visibility("default"))) type name() { \
-    errno = EOPNOTSUPP;                                           \
-    return result;                                                \
+#define REFUSE(type, name, result)                                             \
+  __attribute__((visibility("default"))) type name##_refused() __asm__(#name); \
+  type name##_refused() {                                                      \
+    errno = EOPNOTSUPP;                                                        \
+    return result;                                                             \
   }
 
 REFUSE(int, ibv_query_port_speed, EOPNOTSUPP)
