@@ -16,10 +16,14 @@ constexpr std::uint32_t kLeastBuffers = SendPool::kReserve + 1;
 // No more than this many carry one stream.
 constexpr std::size_t kMostRails = 4;
 
+std::uint64_t count_cm_bytes(const verbs::Selection& selection) {
+  return selection.ports.size() * UdQp::pinned_bytes();
+}
+
 // Nothing if some pool would be too small to work.
 std::optional<MemoryPlan> divide(std::uint64_t cap, const Settings& settings,
                                  const verbs::Selection& selection, unsigned registrations) {
-  const std::uint64_t cm_bytes = selection.ports.size() * UdQp::pinned_bytes();
+  const std::uint64_t cm_bytes = count_cm_bytes(selection);
   const std::uint64_t half = (cap - std::min(cap, cm_bytes)) / 2;
   const std::uint64_t each = half / selection.devices.size();
   if (memory::PoolShape::fit(settings.vbuf_size, each).capacity() < kLeastBuffers) return {};
@@ -48,8 +52,10 @@ Result<MemoryPlan> MemoryPlan::make(const Settings& settings, std::uint64_t lock
                                     const verbs::Selection& selection) {
   const unsigned adapters = count_registrations(selection);
   const bool automatic = settings.pinned_max == kAuto;
-  const std::uint64_t cap =
-      automatic ? std::min(kDefaultCap, locked_limit / (1 + adapters)) : settings.pinned_max;
+  // A port's datagram buffers are registered with its own adapter alone.
+  const std::uint64_t uncharged = count_cm_bytes(selection) * (adapters - 1);
+  const std::uint64_t affordable = locked_limit / (1 + adapters) + uncharged / (1 + adapters);
+  const std::uint64_t cap = automatic ? std::min(kDefaultCap, affordable) : settings.pinned_max;
   if (auto plan = divide(cap, settings, selection, adapters)) {
     if (!may_lock_more_than(locked_limit)) plan->binding_limit = locked_limit;
     return *plan;
@@ -58,7 +64,7 @@ Result<MemoryPlan> MemoryPlan::make(const Settings& settings, std::uint64_t lock
   std::uint64_t need = 64 << 10;
   while (!divide(need, settings, selection, adapters)) need += 64 << 10;
   if (automatic && cap < kDefaultCap) {
-    return Error{concat("cannot pin ", format_bytes(need * (1 + adapters)),
+    return Error{concat("cannot pin ", format_bytes(need * (1 + adapters) - uncharged),
                         ": the locked-memory limit is ", format_bytes(locked_limit),
                         ". Raise it with \"ulimit -l unlimited\" on the compute nodes.")};
   }

@@ -67,6 +67,7 @@ check "a node behind an InfiniBand router is reached" connects --set router=1 --
     --set 0:gid_prefix=0xfec0000000000000 --set 1:gid_prefix=0xfec0000000000001
 check "nodes that share no network are told so at once" nothing_shared
 check "only the adapters that DEVICES names are opened" opens_only_what_is_named
-for seed in $(seq "$([[ $full ]] && echo 100 || echo 6)"); do
+# Layout 23 has a node of 16 adapters and 32 ports.
+for seed in $(if [[ $full ]]; then seq 100; else seq 6 && echo 23; fi); do
     check "unlike nodes connect in layout $seed" connects_in_layout "$seed"
 done

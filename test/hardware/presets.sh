@@ -17,9 +17,9 @@ clean() {
         map(select(.bytes_sent > \$least)) | length == ${rails[$1]-1})"
 }
 
-# chaotic PRESET SEED
+# chaotic PRESET SEED: with no alternate path, each path that dies costs the default 7.5 s.
 chaotic() {
-    carried --preset "$1" --ranks-per-host 8 --fault chaos --seed "$2" 16 traffic 2 1
+    job_limit=600 carried --preset "$1" --ranks-per-host 8 --fault chaos --seed "$2" 16 traffic 2 1
     report '.faults["qp-error"] > 0 and .faults.delay > 0'
     counters 'sum(.reconnects) > 0 and all(.peers_lost == 0)'
 }
