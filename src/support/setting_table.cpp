@@ -65,7 +65,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "keeps polling."},
     {"PINNED_MAX", Number{&Settings::pinned_max, 16 * kKiB, 1024 * kGiB, true}, "auto",
      "Cap on ibnem's own pinned buffers, over all adapters. auto is 16 MiB, or half the "
-     "locked-memory limit if that is less."},
+     "locked-memory limit if that is less; with several adapters, a smaller part of it."},
     {"REGCACHE_SIZE", Number{&Settings::regcache_size, 0, 1024 * kGiB, true}, "auto",
      "Application memory that may stay registered between messages; 0 switches the cache off. auto "
      "is 1 GiB, or a quarter of the locked-memory limit if that is less and binds the process."},
