@@ -41,6 +41,7 @@ $(ib_any)-mpid_part.lo: DEFS += -DMPID_Precv_init=stock_MPID_Precv_init
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_range=stock_MPID_Pready_range
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_list=stock_MPID_Pready_list
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Parrived=stock_MPID_Parrived
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU=stock_MPIDI_CH3U_Recvq_FDU
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_free_hook
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_enqueued=stock_MPIDI_CH3I_Posted_recv_enqueued

@@ -24,6 +24,8 @@ int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status) {
 /* The header and the iov array may be on the caller's stack, so the request keeps copies. */
 static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
                   const struct iovec* iov, int iov_count, size_t packed_bytes) {
+  /* Nemesis looks before most kinds of send, but not before all. */
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
   if (ib_vc(vc)->stream == NULL) {
     const int mpi_errno = MPID_nem_ib_open(vc);
     if (mpi_errno != MPI_SUCCESS) return mpi_errno;
@@ -92,9 +94,20 @@ int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* head
                 request->dev.msgsize - request->dev.msg_offset);
 }
 
-size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most) {
-  const MPIR_Request* send = ib_request_of(op);
+static size_t pack_whole_elements(const MPIR_Request* send, size_t offset, void* to, size_t most) {
   MPI_Aint packed = 0;
   const int mpi_errno = ib_pack(send, send->dev.msg_offset + offset, to, most, &packed);
   return mpi_errno == MPI_SUCCESS ? packed : 0;
+}
+
+size_t MPID_nem_ib_pack(ibnem_op* op, size_t offset, void* to, size_t most) {
+  const MPIR_Request* send = ib_request_of(op);
+  const size_t packed = pack_whole_elements(send, offset, to, most);
+  if (packed != 0 || offset + most < op->packed_bytes) return packed;
+  /* The receiver has truncated the message in the middle of an element. */
+  char element[2 * sizeof(long double _Complex)];
+  const size_t whole = pack_whole_elements(send, offset, element, sizeof element);
+  const size_t part = MPL_MIN(whole, most);
+  memcpy(to, element, part);
+  return part;
 }

@@ -1,5 +1,6 @@
 /* Cancelled sends and truncated receives. Each scenario prints what MPI reported, for comparing
  * netmods, and fails if a buffer is still registered when nothing should hold it. */
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "../census.h"
@@ -123,8 +124,50 @@ static void truncated_receives(void) {
   }
 }
 
+/* MPICH packs only whole elements. */
+static void truncated_in_an_element(void) {
+  enum { kCount = 20000, kElement = sizeof(double) };
+  char* buffer = map();
+  char* message = filled(2 * (size_t)kCount * kElement, 1);
+  MPI_Datatype type;
+  MPI_Type_vector(kCount, 1, 2, MPI_DOUBLE, &type);
+  MPI_Type_commit(&type);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  for (int room = 1; room < kCount * kElement; room = 3 * room + 2) {
+    const int code = rank == 0 ? MPI_Send(message, 1, type, 1, 1, WORLD)
+                               : MPI_Recv(buffer, room, MPI_PACKED, 0, 1, WORLD, MPI_STATUS_IGNORE);
+    CHECK(error_class(code) == (rank == 0 ? MPI_SUCCESS : MPI_ERR_TRUNCATE));
+    for (int at = 0; rank == 1 && at <= room; ++at) {
+      CHECK(buffer[at] == (at < room ? message[2 * at - at % kElement] : 0));
+    }
+    int sum = 1;
+    CHECK(MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, WORLD) == MPI_SUCCESS && sum == 2);
+  }
+  MPI_Type_free(&type);
+  free(message);
+}
+
+static void many_cancels(void) {
+  enum { kCancels = 2000, kBytes = 100000 };
+  char* buffer = map();
+  size_t before = 0;
+  for (int round = 0; round < 2; ++round) {
+    before = mallinfo2().uordblks;
+    for (int i = 0; rank == 0 && i < kCancels; ++i) {
+      MPI_Request request;
+      MPI_Isend(buffer, kBytes, MPI_BYTE, 1, 1, WORLD, &request);
+      CHECK(cancel(&request));
+    }
+    MPI_Barrier(WORLD);
+  }
+  CHECK(mallinfo2().uordblks < before + 8 * (size_t)kCancels);
+}
+
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {
-      {"cancel", cancelled_sends}, {"truncate", truncated_receives}, {NULL, NULL}};
+  const Scenario scenarios[] = {{"cancel", cancelled_sends},
+                                {"truncate", truncated_receives},
+                                {"truncate-element", truncated_in_an_element},
+                                {"many-cancels", many_cancels},
+                                {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

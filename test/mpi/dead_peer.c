@@ -14,6 +14,22 @@ static void expect_failure(MPI_Request* request) {
   CHECK(error_class(MPI_Wait(request, MPI_STATUS_IGNORE)) == MPIX_ERR_PROC_FAILED);
 }
 
+/* To a peer that is known to be lost, in each mode, size and shape. */
+static void expect_sends_to_fail(char* buffer) {
+  int (*const modes[])(const void*, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request*) = {
+      MPI_Isend, MPI_Issend, MPI_Irsend};
+  for (int i = 0; i < 3 * 4; ++i) {
+    MPI_Datatype type;
+    MPI_Request request;
+    MPI_Type_vector(i % 2 ? 4 : kLarge / 2, 1, 1 + i / 2 % 2, MPI_BYTE, &type);
+    MPI_Type_commit(&type);
+    int code = modes[i / 4](buffer, 1, type, kVictim, 0, WORLD, &request);
+    if (code == MPI_SUCCESS) code = MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(error_class(code) == MPIX_ERR_PROC_FAILED);
+    MPI_Type_free(&type);
+  }
+}
+
 /* The wildcard receive was posted before the loss. */
 static void survivors_talk(MPI_Request* wildcard) {
   if (rank == 2) MPI_Send(NULL, 0, MPI_BYTE, 0, kWildcardTag, WORLD);
@@ -48,6 +64,7 @@ static void lose_a_peer(void (*vanish)(void)) {
     for (int i = 0; i < 4; ++i) expect_failure(&requests[i]);
     CHECK(error_class(MPI_Send(buffers[4], 8, MPI_BYTE, kVictim, 0, WORLD)) ==
           MPIX_ERR_PROC_FAILED);
+    expect_sends_to_fail(buffers[4]);
   } else {
     if (rank == 2) receive_checked(8, kVictim, 0, WORLD);
     MPI_Irecv(buffers[0], 8, MPI_BYTE, kVictim, 0, WORLD, &requests[0]);
@@ -55,6 +72,7 @@ static void lose_a_peer(void (*vanish)(void)) {
   }
   survivors_talk(&wildcard);
   CHECK(MPI_Alltoall(buffers[4], 8, MPI_BYTE, buffers[5], 8, MPI_BYTE, WORLD) != MPI_SUCCESS);
+  CHECK(MPI_Allreduce(buffers[4], buffers[5], 1, MPI_INT, MPI_SUM, WORLD) != MPI_SUCCESS);
   CHECK(error_class(MPI_Barrier(WORLD)) != MPI_SUCCESS);
   if (rank == 0) printf("the survivors went on\n");
 }
