@@ -83,7 +83,7 @@ std::vector<std::string> port_names(const std::vector<Candidate>& candidates) {
   return names;
 }
 
-// Fails if DEVICES names something to use that is not here.
+// Fails if DEVICES names things to use, and none of them is here.
 Status check_devices(const std::vector<std::string>& names, const std::vector<Candidate>& admitted,
                      const Settings& settings) {
   const DeviceFilter filter(settings.devices);
@@ -171,14 +171,11 @@ bool DeviceFilter::admits_some_of(std::string_view adapter) const {
 }
 
 Status DeviceFilter::check_against(const std::vector<std::string>& ports) const {
-  if (excludes_) return {};  // nodes differ, so excluding what is absent is no mistake
-  for (const std::string& name : names_) {
-    if (std::none_of(ports.begin(), ports.end(),
-                     [&](const std::string& port) { return names_port(name, port); })) {
-      return Error{concat("there is no ", name, ". The ports here are ", join(ports, ", "))};
-    }
-  }
-  return {};
+  // Nodes differ, so it is no mistake to exclude what is absent, or to list more than is here.
+  const auto admitted = [&](const std::string& port) { return admits(port); };
+  if (excludes_ || names_.empty() || std::any_of(ports.begin(), ports.end(), admitted)) return {};
+  return Error{
+      concat("there is no ", join(names_, " or "), ". The ports here are ", join(ports, ", "))};
 }
 
 std::vector<unsigned> order_by_distance(const std::vector<unsigned>& distances,

@@ -38,6 +38,17 @@ unfit_nodes() {
     unfit 'limit is 64 KiB. Raise it with "ulimit -l unlimited"'
 }
 
+# Only root can lose the capability, or have it.
+low_limit() {
+    local check=("$prefix/bin/ibnem-sim" -- "$prefix/bin/ibnem-info" --check) bound=()
+    ulimit -l 4096
+    if ((EUID == 0)); then
+        timeout 60 "${check[@]}" | grep "^ok .*The limit does not bind this user"
+        bound=(setpriv --bounding-set -ipc_lock)
+    fi
+    timeout 60 "${bound[@]}" "${check[@]}" | grep "^warning .*Large messages will be copied"
+}
+
 stats_of() { "$prefix/bin/ibnem-info" --stats "$@" >"$scratch/output" 2>&1; }
 
 sums_up_a_job() {
@@ -84,3 +95,4 @@ check "--stats sums up a job, and misses a rank" sums_up_a_job
 check "--stats points at the link that failed" points_at_the_bad_link
 check "the man pages name every option" man_pages_name_every_option
 check "the manual lists every MVAPICH2 variable" manual_lists_every_alias
+check "a low limit on locked memory is a warning only where it binds" low_limit

@@ -66,6 +66,8 @@ exact_names() {
     chooses "mlx5_0:1" DEVICES=mlx5_0:1 "${node[@]}"
     chooses "mlx5_0:2 mlx5_10:1 mlx5_10:2" "DEVICES=mlx5_0:2, mlx5_10" "${node[@]}"
     chooses "mlx5_10:1 mlx5_10:2" DEVICES=^mlx5_0,mlx5_1 "${node[@]}"
+    chooses "mlx5_0:1 mlx5_0:2" DEVICES=mlx5_ib0,mlx5_0 "${node[@]}"
+    carried DEVICES=mlx5_ib0,sim0 --set 0.0:name=mlx5_ib0 2 steps
     refute job DEVICES=mlx5_2 "${node[@]}" 4 load all-to-all
     said_once "there is no mlx5_2. The ports here are mlx5_0:1, mlx5_0:2, mlx5_10:1"
 }

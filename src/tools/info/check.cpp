@@ -24,6 +24,10 @@ Finding check_locked_memory(const Node& node) {
   const std::string facts = concat("the limit is ", describe_locked_limit(node.locked_limit),
                                    ", and ", format_bytes(bytes), " of buffers were pinned");
   if (node.locked_limit >= kAmpleLockedMemory) return {Finding::kOk, subject, facts};
+  if (plan->binding_limit == UINT64_MAX) {
+    return {Finding::kOk, subject,
+            concat(facts, ". The limit does not bind this user, so check as one who runs jobs")};
+  }
   return {Finding::kWarning, subject,
           concat(facts,
                  ". Large messages will be copied, which is slower. Raise the limit with "
