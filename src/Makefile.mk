@@ -74,6 +74,9 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/hca/ud_qp.cpp \
 	src/hca/ud_qp.h \
 	src/hca/wr_id.h \
+	src/memory/mappings.cpp \
+	src/memory/mappings.h \
+	src/memory/range.h \
 	src/memory/registration.cpp \
 	src/memory/registration.h \
 	src/memory/registration_cache.cpp \
@@ -82,6 +85,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/memory/unmap_monitor.h \
 	src/memory/vbuf_pool.cpp \
 	src/memory/vbuf_pool.h \
+	src/memory/watch_list.cpp \
+	src/memory/watch_list.h \
 	src/stream/bound_stream.cpp \
 	src/stream/bound_stream.h \
 	src/stream/data_path.cpp \
@@ -127,6 +132,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/system.h \
 	src/support/text.cpp \
 	src/support/text.h \
+	src/support/thread.cpp \
+	src/support/thread.h \
 	src/support/timer_heap.h \
 	src/support/wakeup.h \
 	src/transport/c_interface.cpp \

@@ -2,12 +2,6 @@
 
 namespace ibnem::connection {
 
-BackgroundCalls::~BackgroundCalls() {
-  for (Call& call : calls_) {
-    if (call.thread.joinable()) call.thread.join();
-  }
-}
-
 void BackgroundCalls::start(std::function<void()> call, std::function<void()> then,
                             unsigned group) {
   Call& entry = calls_.emplace_back();
@@ -22,7 +16,7 @@ void BackgroundCalls::start(std::function<void()> call, std::function<void()> th
     entry.returned = true;
     wakeup_.signal();
   };
-  if (auto thread = start_thread("ibnem-resolve", body)) {
+  if (auto thread = Thread::start("ibnem-resolve", body)) {
     entry.thread = std::move(*thread);
   } else {
     body();
@@ -35,7 +29,7 @@ void BackgroundCalls::collect() {
       ++call;
       continue;
     }
-    if (call->thread.joinable()) call->thread.join();
+    call->thread.join();
     const std::function<void()> then = std::move(call->then);
     call = calls_.erase(call);
     then();
@@ -44,7 +38,7 @@ void BackgroundCalls::collect() {
 
 void BackgroundCalls::await(unsigned group) {
   for (Call& call : calls_) {
-    if (call.group == group && call.thread.joinable()) call.thread.join();
+    if (call.group == group) call.thread.join();
   }
 }
 

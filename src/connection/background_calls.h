@@ -3,9 +3,9 @@
 #include <atomic>
 #include <functional>
 #include <list>
-#include <thread>
 
 #include "support/system.h"
+#include "support/thread.h"
 
 namespace ibnem::connection {
 
@@ -16,7 +16,6 @@ class BackgroundCalls {
   // `wakeup` is signalled whenever a call has returned.
   explicit BackgroundCalls(const EventFd& wakeup) : wakeup_(wakeup) {}
   BackgroundCalls(const BackgroundCalls&) = delete;
-  ~BackgroundCalls();
 
   // collect() runs `then` once `call` has returned. If the process may have no more threads, the
   // call is made here and now.
@@ -29,8 +28,8 @@ class BackgroundCalls {
   struct Call {
     std::function<void()> then;
     unsigned group = 0;
-    std::thread thread;
     std::atomic<bool> returned = false;
+    Thread thread;  // last, to be joined first
   };
 
   const EventFd& wakeup_;

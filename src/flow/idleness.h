@@ -13,9 +13,15 @@ class Idleness {
   static constexpr Duration kLongestSleep = 2s;
   static constexpr Duration kLongestDeafSleep = 1ms;
 
-  // Even with a core to itself a rank yields in the end, since its service threads may be bound to
-  // the same one. It is slow to sleep, because along a chain of ranks the wake-ups add up.
-  explicit Idleness(bool crowded) : spins_(crowded ? 4 : 4000), wakeful_(crowded ? 1ms : 20ms) {}
+  // It is crowded for good if the node has more ranks than processors.
+  explicit Idleness(bool oversubscribed) : oversubscribed_(oversubscribed) { adapt(); }
+
+  // A rank cannot see how the others are bound, but it can see who takes its core when it yields.
+  [[nodiscard]] bool learns_from_yields() const { return !oversubscribed_; }
+  void on_yield(bool core_was_taken) {
+    rivalry_ = std::clamp(rivalry_ + (core_was_taken ? 1 : -1), 0, 2 * kCrowded);
+    adapt();
+  }
 
   void reset() { polls_ = 0; }
 
@@ -46,8 +52,20 @@ class Idleness {
   [[nodiscard]] bool sleepy() const { return polls_ >= spins_ && sleepy_; }
 
  private:
-  unsigned spins_;
-  Duration wakeful_;
+  static constexpr int kCrowded = 8;
+
+  // Even with a core to itself a rank yields in the end, since its service threads may be bound to
+  // the same one. It is slow to sleep, because along a chain of ranks the wake-ups add up.
+  void adapt() {
+    const bool crowded = oversubscribed_ || rivalry_ >= kCrowded;
+    spins_ = crowded ? 4 : 4000;
+    wakeful_ = crowded ? 1ms : 20ms;
+  }
+
+  bool oversubscribed_;
+  int rivalry_ = 0;
+  unsigned spins_ = 0;
+  Duration wakeful_{};
   unsigned polls_ = 0;
   TimePoint since_ = kNever;
   bool sleepy_ = false;

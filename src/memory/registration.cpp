@@ -11,7 +11,7 @@ namespace ibnem::memory {
 Result<Registration::Mr> Registration::make_mr(const std::shared_ptr<verbs::Device>& device) const {
   verbs::PinBudget::Charge charge;
   if (device->tuning.budget && !(charge = device->tuning.budget->charge(bytes_))) {
-    return Error{"that would leave the adapter's queues no room"};
+    return Error{"that would leave the adapter's queues no room", ENOMEM};
   }
   // We learn of data only from completions, which stay ordered. A driver that lacks it ignores it.
   const int relaxed = device->tuning.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
@@ -50,6 +50,7 @@ Result<std::unique_ptr<PinnedPages>> PinnedPages::create(std::size_t bytes,
   verbs::attract_pages(devices, start, bytes);
   std::unique_ptr<PinnedPages> pages(new PinnedPages(static_cast<std::byte*>(start), bytes));
   if (const auto status = pages->registration_.add(devices); !status) {
+    if (status.error().code != ENOMEM && status.error().code != EPERM) return status.error();
     rlimit limit{};
     const bool limited = getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
     return Error{concat("cannot pin another ", format_bytes(bytes), ": ", status.error().message,

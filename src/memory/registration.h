@@ -29,6 +29,7 @@ class Registration {
   [[nodiscard]] Result<Mr> make_mr(const std::shared_ptr<verbs::Device>& device) const;
   void replace(unsigned adapter, Mr mr) { std::swap(mrs_[adapter], mr); }
 
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
   [[nodiscard]] const ibv_mr* mr(unsigned adapter) const { return mrs_[adapter].region.get(); }
   // False too if the adapter was reopened since.
   [[nodiscard]] bool valid_on(unsigned adapter, const verbs::Device* device) const {

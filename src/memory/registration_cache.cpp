@@ -1,8 +1,30 @@
 #include "memory/registration_cache.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 namespace ibnem::memory {
+namespace {
+
+std::uintptr_t end_of_heap() {
+  return PinnedPages::round_up(reinterpret_cast<std::uintptr_t>(sbrk(0)));
+}
+
+// A limit on locked memory, on regions or of a cgroup. Any other cause lies in the buffer.
+bool is_shortage(const Error& error) {
+  return error.code == ENOMEM || error.code == EAGAIN || error.code == ENOSPC;
+}
+
+}  // namespace
+
+RegistrationCache::RegistrationCache(std::shared_ptr<UnmapMonitor> monitor, Limits limits,
+                                     Counters& counters)
+    : monitor_(std::move(monitor)),
+      limits_(limits),
+      counters_(counters),
+      watched_({find_mappings, file_image_at, end_of_heap,
+                [watcher = monitor_.get()](Range range) { return watcher->watch(range); }}) {}
 
 std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std::size_t bytes,
                                                          Use use, const verbs::Devices& devices,
@@ -17,7 +39,7 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
   count_atomically(counters_.regcache_misses);
 
   // Watch first: a release between registering and watching would go unseen.
-  const bool keep = trusted && pages.size() <= limits_.bytes && watch(pages);
+  const bool keep = trusted && pages.size() <= limits_.bytes && watched_.cover(pages);
   auto registration = std::make_shared<Registration>(
       reinterpret_cast<void*>(pages.start), pages.size(),
       use == Use::kSource ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE);
@@ -28,10 +50,15 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
 
 bool RegistrationCache::add_or_evict(Registration& registration, const verbs::Devices& devices,
                                      unsigned adapters) {
-  while (!registration.add(devices, adapters)) {
-    if (entries_.empty()) return false;
+  for (Status status; !(status = registration.add(devices, adapters));) {
+    if (!is_shortage(status.error()) || registration.bytes() >= hopeless_bytes_) return false;
+    if (entries_.empty()) {
+      hopeless_bytes_ = registration.bytes();
+      return false;
+    }
     for (auto evict = (entries_.size() + 1) / 2; evict > 0; --evict) erase(entries_.begin());
   }
+  if (registration.bytes() >= hopeless_bytes_) hopeless_bytes_ = SIZE_MAX;
   return true;
 }
 
@@ -40,10 +67,10 @@ void RegistrationCache::clear() {
 }
 
 bool RegistrationCache::apply_releases() {
-  std::vector<Range> released;
+  std::vector<UnmapMonitor::Release> released;
   const bool settled = monitor_->collect(cursor_, released);
-  for (const Range gone : released) {
-    std::erase_if(watched_, [&](Range watched) { return watched.overlaps(gone); });
+  for (const auto& [gone, unmapped] : released) {
+    if (unmapped) watched_.on_unmapped(gone);
     for (Index& by_start : indexes_) {
       const auto after = by_start.lower_bound(gone.end);
       while (after != by_start.begin() && std::prev(after)->second->range.overlaps(gone)) {
@@ -62,17 +89,6 @@ std::shared_ptr<Registration> RegistrationCache::find(Range range, Use use) {
   if (!entry->range.contains(range)) return nullptr;
   entries_.splice(entries_.end(), entries_, entry);
   return entry->registration;
-}
-
-bool RegistrationCache::watch(Range range) {
-  if (std::any_of(watched_.begin(), watched_.end(), [&](Range w) { return w.contains(range); })) {
-    return true;
-  }
-  const auto mappings = monitor_->watch(range);
-  if (!mappings) return false;
-  if (watched_.size() == limits_.entries) watched_.clear();
-  watched_.push_back(*mappings);
-  return true;
 }
 
 void RegistrationCache::insert(Entry entry) {

@@ -7,6 +7,7 @@
 
 #include "memory/registration.h"
 #include "memory/unmap_monitor.h"
+#include "memory/watch_list.h"
 #include "support/counters.h"
 
 namespace ibnem::memory {
@@ -23,8 +24,7 @@ class RegistrationCache {
   };
 
   // With no monitor nothing is kept.
-  RegistrationCache(std::shared_ptr<UnmapMonitor> monitor, Limits limits, Counters& counters)
-      : monitor_(std::move(monitor)), limits_(limits), counters_(counters) {}
+  RegistrationCache(std::shared_ptr<UnmapMonitor> monitor, Limits limits, Counters& counters);
 
   // Null if the buffer cannot be registered with all devices of the bit mask.
   std::shared_ptr<Registration> acquire(const void* buffer, std::size_t bytes, Use use,
@@ -45,7 +45,6 @@ class RegistrationCache {
   bool add_or_evict(Registration& registration, const verbs::Devices& devices, unsigned adapters);
   bool apply_releases();
   std::shared_ptr<Registration> find(Range range, Use use);
-  bool watch(Range range);
   void insert(Entry entry);
   void erase(Entries::iterator entry);
 
@@ -56,7 +55,9 @@ class RegistrationCache {
   std::array<Index, 2> indexes_;
   std::uint64_t bytes_ = 0;
   std::uint64_t cursor_ = 0;
-  std::vector<Range> watched_;  // saves reading the process's map on every miss
+  WatchList watched_;
+  // The least size that did not fit even beside an empty cache. Nothing is evicted for such.
+  std::size_t hopeless_bytes_ = SIZE_MAX;
 };
 
 }  // namespace ibnem::memory

@@ -10,10 +10,8 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cinttypes>
-#include <cstdio>
-#include <fstream>
 #include <mutex>
+#include <thread>
 
 #include "support/text.h"
 
@@ -80,26 +78,6 @@ Result<UniqueFd> open_for_release_events() {
       "and 6.10 on arm64"};
 }
 
-// The run of private anonymous mappings that covers `range`.
-std::optional<Range> anonymous_mappings(Range range) {
-  std::ifstream maps("/proc/self/maps");
-  std::optional<Range> run;
-  for (std::string line; std::getline(maps, line);) {
-    Range mapping{};
-    char sharing = 0;
-    std::uint64_t inode = 0;
-    if (std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*s %*s %" SCNu64,
-                    &mapping.start, &mapping.end, &sharing, &inode) != 4) {
-      return {};
-    }
-    if (mapping.end <= range.start) continue;
-    if (sharing != 'p' || inode != 0 || mapping.start > (run ? run->end : range.start)) return {};
-    run = Range{run ? run->start : mapping.start, mapping.end};
-    if (run->contains(range)) return run;
-  }
-  return {};
-}
-
 }  // namespace
 
 Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
@@ -115,7 +93,7 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
   auto stop = EventFd::create();
   if (!stop) return stop.error();
   auto monitor = std::make_shared<UnmapMonitor>(std::move(*events), std::move(*stop));
-  auto thread = start_thread("ibnem-monitor", [raw = monitor.get()] { raw->run(); });
+  auto thread = Thread::start("ibnem-monitor", [raw = monitor.get()] { raw->run(); });
   if (!thread) return thread.error();
   monitor->thread_ = std::move(*thread);
   descriptor_to_close_in_child = monitor->events_.get();
@@ -126,7 +104,7 @@ Result<std::shared_ptr<UnmapMonitor>> UnmapMonitor::shared() {
 UnmapMonitor::~UnmapMonitor() {
   stopping_ = true;
   stop_.signal();
-  if (thread_.joinable()) thread_.join();
+  thread_.join();
 }
 
 void UnmapMonitor::run() {
@@ -141,6 +119,7 @@ void UnmapMonitor::run() {
       Entry& entry = ring_[written_ % kRingSize];
       entry.start = moved ? event.arg.remap.from : event.arg.remove.start;
       entry.end = moved ? event.arg.remap.from + event.arg.remap.len : event.arg.remove.end;
+      entry.unmapped = event.event != UFFD_EVENT_REMOVE;
       ++written_;
     }
     reading_ = false;
@@ -150,10 +129,8 @@ void UnmapMonitor::run() {
   events_ = UniqueFd();
 }
 
-std::optional<Range> UnmapMonitor::watch(Range range) const {
-  const auto mappings = anonymous_mappings(range);
-  if (!mappings || !register_range(events_, *mappings)) return {};
-  return mappings;
+bool UnmapMonitor::watch(Range range) const {
+  return register_range(events_, range);
 }
 
 // munmap frees its addresses before it reports, so another thread may already be using them again.
@@ -163,14 +140,15 @@ bool UnmapMonitor::release_under_way() const {
   return ioctl(events_.get(), UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
 }
 
-bool UnmapMonitor::collect(std::uint64_t& cursor, std::vector<Range>& released) const {
+bool UnmapMonitor::collect(std::uint64_t& cursor, std::vector<Release>& released) const {
   const bool settled = !release_under_way();
   while (reading_) std::this_thread::yield();
   const std::uint64_t first = std::exchange(cursor, written_.load());
   for (std::uint64_t next = first; next != cursor && next - first < kRingSize; ++next) {
-    released.push_back({ring_[next % kRingSize].start, ring_[next % kRingSize].end});
+    const Entry& entry = ring_[next % kRingSize];
+    released.push_back({{entry.start, entry.end}, entry.unmapped});
   }
-  if (written_ - first >= kRingSize) released.assign({{0, UINTPTR_MAX}});  // overrun
+  if (written_ - first >= kRingSize) released.assign(1, {{0, UINTPTR_MAX}, true});  // overrun
   return settled;
 }
 

@@ -4,24 +4,13 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <optional>
-#include <thread>
 #include <vector>
 
+#include "memory/range.h"
 #include "support/system.h"
+#include "support/thread.h"
 
 namespace ibnem::memory {
-
-struct Range {
-  std::uintptr_t start;
-  std::uintptr_t end;
-
-  [[nodiscard]] std::size_t size() const { return end - start; }
-  [[nodiscard]] bool contains(Range other) const {
-    return start <= other.start && other.end <= end;
-  }
-  [[nodiscard]] bool overlaps(Range other) const { return start < other.end && other.start < end; }
-};
 
 // Learns from the kernel, by userfaultfd, when the pages of watched memory are released.
 //
@@ -29,6 +18,11 @@ struct Range {
 // hold malloc's lock meanwhile. So the monitor's thread only copies events into a ring.
 class UnmapMonitor {
  public:
+  struct Release {
+    Range range;
+    bool unmapped;  // and so no longer watched
+  };
+
   // A mapping can have only one watcher, so a process shares one monitor. Fails where the
   // kernel would let it watch nothing.
   static Result<std::shared_ptr<UnmapMonitor>> shared();
@@ -36,20 +30,20 @@ class UnmapMonitor {
       : events_(std::move(events)), stop_(std::move(stop)) {}
   ~UnmapMonitor();
 
-  // Watches the whole of each mapping under `range`: watching a part would split the mapping, and
-  // the application's mremap of it would fail. Returns what is now watched, or nothing if some of
-  // `range` is not private anonymous memory, whose release alone is always reported.
-  [[nodiscard]] std::optional<Range> watch(Range range) const;
+  // The kernel passes over holes in the range, and also accepts shared memory, whose release it
+  // does not always report.
+  [[nodiscard]] bool watch(Range range) const;
 
   // Appends what was released since `cursor`, and advances it. Returns false if another thread is
   // in the middle of a release, in which case no earlier registration can be trusted for now.
-  bool collect(std::uint64_t& cursor, std::vector<Range>& released) const;
+  bool collect(std::uint64_t& cursor, std::vector<Release>& released) const;
 
  private:
   static constexpr std::size_t kRingSize = 1024;
   struct Entry {
     std::atomic<std::uintptr_t> start;
     std::atomic<std::uintptr_t> end;
+    std::atomic<bool> unmapped;
   };
 
   void run();
@@ -61,7 +55,7 @@ class UnmapMonitor {
   std::atomic<std::uint64_t> written_ = 0;
   std::atomic<bool> reading_ = false;
   std::atomic<bool> stopping_ = false;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace ibnem::memory

@@ -10,6 +10,7 @@ namespace ibnem {
 // What went wrong and, where there is one, the remedy, in words for the user.
 struct Error {
   std::string message;
+  int code = 0;  // the errno behind it, where a caller may act on that
 };
 
 // Every call that can fail returns a Status, or a Result if it also has a value. Both are true on

@@ -2,19 +2,15 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <random>
-#include <system_error>
 
 #include "support/text.h"
 
@@ -79,40 +75,9 @@ Status make_nonblocking(int fd) {
   return Error{concat("cannot make an event channel non-blocking: ", describe_errno(errno))};
 }
 
-// Since Linux 6.12 this lets a thread that wakes up take the core from a rank that computes, which
-// would otherwise finish its slice of some milliseconds. It needs no privilege, and older kernels
-// ignore it.
-static void ask_for_short_time_slices() {
-  struct {
-    std::uint32_t size, policy;
-    std::uint64_t flags;
-    std::uint32_t nice, priority;
-    std::uint64_t runtime, deadline, period;
-  } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
-  attributes.runtime = 100'000;
-  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-Result<std::thread> start_thread(const char* name, std::function<void()> body) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread thread;
-  std::string cause;
-  try {
-    thread = std::thread([body = std::move(body)] {
-      ask_for_short_time_slices();
-      body();
-    });
-    pthread_setname_np(thread.native_handle(), name);
-  } catch (const std::system_error& failure) {
-    cause = failure.what();
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  if (thread.joinable()) return thread;
-  return Error{concat("cannot start a thread: ", cause, ". Raise the limit with \"ulimit -u\".")};
+long count_preemptions() {
+  rusage usage{};
+  return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
 }
 
 std::string host_name() {

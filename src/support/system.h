@@ -2,9 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "support/clock.h"
@@ -58,8 +56,8 @@ class TimerFd {
 };
 
 Status make_nonblocking(int fd);
-// Starts a thread for short, urgent work. It takes no signals: those belong to the application.
-Result<std::thread> start_thread(const char* name, std::function<void()> body);
+// How often this thread has lost its core while it could still run.
+long count_preemptions();
 std::string host_name();
 std::size_t page_size();
 std::uint64_t random_cookie();

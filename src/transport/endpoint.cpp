@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <thread>
+
 #include "support/text.h"
 #include "transport/summary.h"
 
@@ -54,10 +56,13 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
     return Error{concat("cannot start: ", status.error().message)};
   }
   card_ = wire::encode_card(control_.cm.identity());
-  if (settings_.verbose && rank == 0) {
+  if (rank == 0) {
     const DataGuard data(shared_.mutex);
-    log_.say(summarize({settings_, control_.cm.ports(), passed_over, registrar_.cache_state(),
-                        hcas_.plan(), hcas_[0].srq.level}));
+    if (auto warning = describe_lowered_srq(settings_, hcas_[0].srq.level)) log_.say(*warning);
+    if (settings_.verbose) {
+      log_.say(summarize({settings_, control_.cm.ports(), passed_over, registrar_.cache_state(),
+                          hcas_.plan(), hcas_[0].srq.level}));
+    }
   }
   for (unsigned adapter = 0; adapter < hcas_.size(); ++adapter) {
     ServiceThread::Duties duties{
@@ -143,8 +148,13 @@ Duration Endpoint::rest(ibnem_activity activity) {
   } else {
     sleep = idleness_.rest(Clock::now(), activity == IBNEM_WAITING_FOR_MORE);
   }
-  if (sleep == Duration{}) sched_yield();
-  return sleep;
+  if (sleep != Duration{}) return sleep;
+  sched_yield();
+  if (idleness_.learns_from_yields()) {
+    const long preemptions = count_preemptions();
+    idleness_.on_yield(std::exchange(preemptions_, preemptions) != preemptions);
+  }
+  return {};
 }
 
 }  // namespace ibnem::transport

@@ -69,6 +69,7 @@ class Endpoint : public ibnem_endpoint {
   Registrar registrar_;
   std::string card_;
   flow::Idleness idleness_ GUARDED_BY(calling_thread);
+  long preemptions_ GUARDED_BY(calling_thread) = 0;
   std::vector<std::unique_ptr<ServiceThread>> threads_;  // last, to be stopped first
 };
 

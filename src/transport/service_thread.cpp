@@ -13,11 +13,11 @@ Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const EventFd& wakeu
                                                             const verbs::Locality& locality,
                                                             Duties duties) {
   auto service = std::make_unique<ServiceThread>(wakeup);
-  auto thread = start_thread("ibnem-service",
-                             [self = service.get(), &log, locality, duties = std::move(duties)] {
-                               locality.attract_this_thread();
-                               self->run(log, duties);
-                             });
+  auto thread = Thread::start("ibnem-service",
+                              [self = service.get(), &log, locality, duties = std::move(duties)] {
+                                locality.attract_this_thread();
+                                self->run(log, duties);
+                              });
   if (!thread) return thread.error();
   service->thread_ = std::move(*thread);
   return service;
@@ -26,7 +26,7 @@ Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const EventFd& wakeu
 ServiceThread::~ServiceThread() {
   stopping_ = true;
   wakeup_.signal();
-  if (thread_.joinable()) thread_.join();
+  thread_.join();
 }
 
 void ServiceThread::run(const Log& log, const Duties& duties) {

@@ -5,12 +5,12 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <thread>
 #include <vector>
 
 #include "support/clock.h"
 #include "support/log.h"
 #include "support/system.h"
+#include "support/thread.h"
 #include "verbs/locality.h"
 
 namespace ibnem::transport {
@@ -44,7 +44,7 @@ class ServiceThread {
 
   const EventFd& wakeup_;
   std::atomic<bool> stopping_ = false;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace ibnem::transport

@@ -59,4 +59,16 @@ std::string summarize(const Setup& setup) {
   return text;
 }
 
+std::optional<std::string> describe_lowered_srq(const Settings& settings, flow::FillLevel srq) {
+  const auto table = setting_table();
+  const auto setting = std::find_if(table.begin(), table.end(), [](const Setting& one) {
+    return std::string_view(one.name) == "SRQ_SIZE";
+  });
+  if (settings.srq_size <= srq.capacity() || settings.origins[setting - table.begin()].empty()) {
+    return {};
+  }
+  return concat("lowers SRQ_SIZE from ", settings.srq_size, " to ", srq.capacity(),
+                ", which is all that PINNED_MAX and the adapter have room for.");
+}
+
 }  // namespace ibnem::transport

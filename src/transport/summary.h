@@ -1,6 +1,8 @@
 // What a job says at its start.
 #pragma once
 
+#include <optional>
+
 #include "flow/fill_level.h"
 #include "hca/memory_plan.h"
 #include "verbs/port.h"
@@ -21,6 +23,9 @@ struct Setup {
   const hca::MemoryPlan& plan;
   flow::FillLevel srq;  // of the first adapter
 };
+
+// A warning if the user's SRQ_SIZE does not fit.
+std::optional<std::string> describe_lowered_srq(const Settings& settings, flow::FillLevel srq);
 
 // What VERBOSE prints.
 std::string summarize(const Setup& setup);

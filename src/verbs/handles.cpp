@@ -6,7 +6,8 @@ namespace ibnem::verbs {
 
 Status check(int code, std::string_view call) {
   if (code == 0) return {};
-  return Error{concat(call, " failed: ", describe_errno(code > 0 ? code : errno))};
+  if (code < 0) code = errno;
+  return Error{concat(call, " failed: ", describe_errno(code)), code};
 }
 
 Error last_error(std::string_view call) {

@@ -1,5 +1,6 @@
 // Packets, credits, buffers and RDMA reads.
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <random>
 #include <thread>
@@ -225,6 +226,27 @@ TEST(Transfer, AGetWithABadRkeyAsksForACopyAndTheStreamLivesOn) {
   EXPECT_EQ(get.result, IBNEM_USE_COPY);
   EXPECT_EQ(a.counter("copy_fallbacks"), 1U);
   EXPECT_TRUE(exchange(a, b));
+}
+
+TEST(Transfer, ABufferThatCannotBeRegisteredEvictsNoOther) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  const auto registers = [&](const void* buffer) {
+    ibnem_remote_buffer remote{};
+    ibnem_registration* handle =
+        ibnem_register(a.endpoint(), a.to(b).stream, buffer, 20000, &remote);
+    if (handle != nullptr) ibnem_deregister(handle);
+    return handle != nullptr;
+  };
+  const std::string good = pattern(20000, 1);
+  void* bad = mmap(nullptr, good.size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_TRUE(registers(good.data()));
+    EXPECT_FALSE(registers(bad));
+  }
+  EXPECT_EQ(a.counter("regcache_hits"), 2U);
+  munmap(bad, good.size());
 }
 
 }  // namespace

@@ -75,6 +75,26 @@ shared_read_only_file() {
     fi
 }
 
+# Of 20 messages, the first in each of two buffers misses.
+cached() {
+    by_rdma monitored pages "$1"
+    counters 'all(.regcache_hits >= 18)'
+}
+
+another_watcher() {
+    by_rdma monitored pages another-watcher
+    trials 'beside the buffer: refused' 2
+    by_rdma two_ranks REGCACHE_SIZE=0 pages another-watcher
+    trials 'beside the buffer: accepted' 2
+}
+
+# check_cached_memory WHERE
+check_cached_memory() {
+    check "static arrays are cached, $1" cached static-arrays
+    check "a growing heap stays in few mappings, $1" by_rdma monitored pages growing-heaps
+    check "another watcher gets other mappings, or all with the cache off, $1" another_watcher
+}
+
 # check_memory_cases MODE WHERE
 check_memory_cases() {
     check "pages replaced in twelve ways, $2" replaced_pages "$1"

@@ -1,8 +1,12 @@
 /* Buffers in unusual memory, and what programs do to memory that they have sent. */
 #define _GNU_SOURCE
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -122,6 +126,71 @@ static void untouched(void) {
   transfer(pages, kBytes, 1, WORLD);
 }
 
+/* One has its values in the program's file, and the other begins in the last page of that. */
+static void static_arrays(void) {
+  static char initialised[kBytes] = {1};
+  static char zeroed[kBytes];
+  for (int round = 0; round < 10; ++round) {
+    transfer(initialised, kBytes, round, WORLD);
+    transfer(zeroed, kBytes, round, WORLD);
+  }
+}
+
+static void huge_pages(void) {
+  enum { kHugePage = 2 << 20 };
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB;
+  char* page = NULL;
+  for (int round = 0; round < 20; ++round) {
+    if (round % 10 == 0) {
+      page = mmap(page, kHugePage, PROT_READ | PROT_WRITE, flags | (page ? MAP_FIXED : 0), -1, 0);
+    }
+    CHECK(page != MAP_FAILED);
+    transfer(page + kPage, kBytes, round, WORLD);
+  }
+}
+
+static void* grow_heap(void* unused) {
+  enum { kBlocks = 400, kBlockBytes = 1 << 16 };
+  char* blocks[kBlocks];
+  int before = 0;
+  for (int i = 0; i < kBlocks; ++i) {
+    blocks[i] = filled(kBlockBytes - (size_t)i % 3 * 9000, 0);
+    transfer(blocks[i], kBlockBytes - i % 3 * 9000, i, WORLD);
+    if (i == 10) before = count_mappings();
+  }
+  printf("%d mappings more\n", count_mappings() - before);
+  CHECK(count_mappings() - before < kBlocks / 20);
+  for (int i = 0; i < kBlocks; ++i) free(blocks[i]);
+  return unused;
+}
+
+/* malloc extends the main thread's heap in one way, and another thread's in another. */
+static void growing_heaps(void) {
+  pthread_t thread;
+  grow_heap(NULL);
+  CHECK(pthread_create(&thread, NULL, grow_heap, NULL) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+static int can_watch(const char* page) {
+  enum { kUserModeOnly = 1 };
+  const int events = (int)syscall(SYS_userfaultfd, O_CLOEXEC | kUserModeOnly);
+  struct uffdio_api api = {.api = UFFD_API};
+  struct uffdio_register what = {{(uintptr_t)page, kPage}, UFFDIO_REGISTER_MODE_MISSING, 0};
+  CHECK(ioctl(events, UFFDIO_API, &api) == 0);
+  const int accepted = ioctl(events, UFFDIO_REGISTER, &what) == 0;
+  close(events);
+  return accepted;
+}
+
+/* The kernel merges like neighbours, so an inaccessible page keeps the last one apart. */
+static void another_watcher(void) {
+  char* pages = map(kBytes + 3 * kPage);
+  CHECK(mprotect(pages + kBytes + kPage, kPage, PROT_NONE) == 0);
+  transfer(pages, kBytes, 1, WORLD);
+  CHECK(can_watch(pages + kBytes + 2 * (size_t)kPage));
+  printf("beside the buffer: %s\n", can_watch(pages + kBytes) ? "accepted" : "refused");
+}
+
 static void* allocate_and_transfer(void* comm) {
   uint64_t state = *(MPI_Comm*)comm;
   for (int round = 0; round < 40; ++round) {
@@ -173,6 +242,10 @@ int main(int argc, char** argv) {
                                 {"read-only", read_only},
                                 {"shared-file", shared_file},
                                 {"untouched", untouched},
+                                {"static-arrays", static_arrays},
+                                {"huge-pages", huge_pages},
+                                {"growing-heaps", growing_heaps},
+                                {"another-watcher", another_watcher},
                                 {"churn", churn},
                                 {"churn-the-cache", churn_the_cache},
                                 {NULL, NULL}};

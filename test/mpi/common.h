@@ -103,6 +103,15 @@ static inline void pause_for(double seconds) {
   while (nanosleep(&rest, &rest) != 0) continue;
 }
 
+static inline int count_mappings(void) {
+  FILE* file = fopen("/proc/self/maps", "r");
+  int lines = 0;
+  CHECK(file != NULL);
+  for (int c; (c = getc(file)) != EOF;) lines += c == '\n';
+  fclose(file);
+  return lines;
+}
+
 typedef struct {
   const char* name;
   void (*run)(void);

@@ -10,6 +10,13 @@ said_once_per_job() {
     said_once "MPIR_CVAR_NEMESIS_IB_APM=maybe: it must be on or off"
 }
 
+lowered_srq() {
+    carried SRQ_SIZE=512 PINNED_MAX=1M 4 load all-to-all
+    said_once "lowers SRQ_SIZE from 512 to "
+    carried PINNED_MAX=1M 2 steps
+    refute said lowers
+}
+
 site_file() {
     local file=$scratch/site.conf
     printf '\357\273\277# site\r\nexport SRQ_SIZE = "32"\r\nCREDITS=8 # few\r\n' >"$file"
@@ -66,6 +73,7 @@ under_debians_name() {
 }
 
 check "a bad value or a misspelt name is reported once per job" said_once_per_job
+check "an SRQ_SIZE that does not fit is lowered aloud, and the default quietly" lowered_srq
 check "a site file sets what the environment does not" site_file
 check "an MVAPICH2 job script takes effect, below our own names" mvapich2_script
 check "its absent adapter and port are ignored with a warning" mvapich2_script_from_another_cluster

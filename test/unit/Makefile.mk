@@ -13,6 +13,7 @@ EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/support_test.cpp \
 	test/unit/two_ends_test.cpp \
 	test/unit/tx_queue_test.cpp \
+	test/unit/watch_list_test.cpp \
 	test/unit/wire_test.cpp
 test_unit_unit_tests_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) $(GTEST_CFLAGS)
 test_unit_unit_tests_LDADD = libibnem-core.la $(GTEST_LIBS) $(RAPIDCHECK_LIBS)

@@ -187,6 +187,20 @@ TEST(Idleness, SpinsThenYieldsThenSleeps) {
   }
 }
 
+TEST(Idleness, IsCrowdedWhileOthersTakeItsCore) {
+  Idleness idleness(false);
+  const auto spins_after = [&](int yields, bool taken) {
+    while (yields-- > 0) idleness.on_yield(taken);
+    int spins = 0;
+    for (idleness.reset(); idleness.spins();) ++spins;
+    return spins;
+  };
+  EXPECT_EQ(spins_after(3, true), 4000) << "a service thread runs now and then";
+  EXPECT_EQ(spins_after(1000, true), 4);
+  EXPECT_EQ(spins_after(3, false), 4);
+  EXPECT_EQ(spins_after(20, false), 4000);
+}
+
 TEST(Idleness, WorkBetweenPollsPutsOffSleep) {
   Idleness idleness(true);
   while (idleness.spins()) continue;
