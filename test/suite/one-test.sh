@@ -36,7 +36,7 @@ launch() {
     "variant_$variant" "$2" "${seed%% *}"
     rm -rf "$scratch"/{folder,stats,report.json}
     mkdir "$scratch/folder"
-    ln -s "$SUITE_DIR/$program" "$scratch/folder/"
+    ln -s "$SUITE_DIR/$program" "$SUITE_DIR/${program%/*}"/*.txt "$scratch/folder/" # and its inputs
     env -C "$scratch/folder" "LD_LIBRARY_PATH=$prefix/lib" "${IB}_STATS_DIR=$scratch/stats" \
         "MPIEXEC_TIMEOUT=$time_limit" "${environment[@]}" "${test_environment[@]}" \
         timeout --foreground --kill-after=10 $((time_limit + 20)) "${launcher[@]}" \
