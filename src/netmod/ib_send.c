@@ -25,7 +25,12 @@ int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status) {
 static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
                   const struct iovec* iov, int iov_count, size_t packed_bytes) {
   /* Nemesis looks before most kinds of send, but not before all. */
-  if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) {
+    if (type_of(header) == MPIDI_CH3_PKT_EAGER_SYNC_SEND) { /* its answer will not come either */
+      MPID_nem_ib_defer_error(MPID_nem_ib_fail_request(vc, request));
+    }
+    return MPID_nem_ib_fail_request(vc, request);
+  }
   if (ib_vc(vc)->stream == NULL) {
     const int mpi_errno = MPID_nem_ib_open(vc);
     if (mpi_errno != MPI_SUCCESS) return mpi_errno;
