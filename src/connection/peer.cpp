@@ -194,6 +194,8 @@ TimePoint Peer::step(TimePoint now) {
 
   TimePoint next = progress_main(events, now);
   if (ended_) return kNever;
+  // Data may flow on a connection that has just come up, and end the stream before the next step.
+  if (main_.take_arrival()) on_main_up(now);
   if (events.wants_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
   if (rails_) next = std::min(next, rails_->step(events, now));
   if (main_.lane().qp != nullptr) {

@@ -44,16 +44,16 @@ class TwoNodes : public testing::Test {
     return good;
   }
 
-  // All that was sent has arrived, so the records can go.
+  // All that was sent has arrived, so the records can go, with the memory that they grew into.
   void forget_history() {
     for (int pass = 0; pass < 2; ++pass) {
       a.poll();
       b.poll();
     }
     for (End* end : {&a.to(b), &b.to(a)}) {
-      end->sent.clear();
-      end->received.clear();
-      end->tokens_read.clear();
+      std::string().swap(end->sent);
+      std::string().swap(end->received);
+      std::vector<std::uint32_t>().swap(end->tokens_read);
       while (!end->ops.empty() && end->ops.front().result != IBNEM_PENDING) end->ops.pop_front();
     }
   }
