@@ -52,5 +52,11 @@ $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Isend=stock_MPIC_Isend
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Recv=stock_MPIC_Recv
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Sendrecv=stock_MPIC_Sendrecv
 $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Waitall=stock_MPIC_Waitall
+$(ib_any)-allreduce_intra_smp.lo: DEFS += -DMPIR_Allreduce_intra_smp=stock_MPIR_Allreduce_intra_smp
+$(ib_any)-allreduce_intra_recursive_doubling.lo: DEFS += -DMPIR_Allreduce_intra_recursive_doubling=stock_MPIR_Allreduce_intra_recursive_doubling
+$(ib_any)-allreduce_intra_reduce_scatter_allgather.lo: DEFS += -DMPIR_Allreduce_intra_reduce_scatter_allgather=stock_MPIR_Allreduce_intra_reduce_scatter_allgather
+
+# This file's calls go to the glue instead.
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPID_Request_complete=MPID_nem_ib_complete_dequeued
 
 endif BUILD_NEMESIS_NETMOD_IB

@@ -73,3 +73,14 @@ int MPIC_Waitall(int count, MPIR_Request* requests[],
   const int mpi_errno = stock_MPIC_Waitall(count, requests, statuses IB_AND_FOR_COLL_RECV(state));
   return ib_error_of_waitall(mpi_errno, count, requests);
 }
+
+#define CHECKED_ALLREDUCE(name)                                                                   \
+  IB_HOOKED(name);                                                                                \
+  int name(const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
+           MPIR_Comm* comm, ib_coll_state state) {                                                \
+    return ib_error_of_allreduce(stock_##name(sendbuf, recvbuf, count, datatype, op, comm, state), state); \
+  }
+
+CHECKED_ALLREDUCE(MPIR_Allreduce_intra_smp)
+CHECKED_ALLREDUCE(MPIR_Allreduce_intra_recursive_doubling)
+CHECKED_ALLREDUCE(MPIR_Allreduce_intra_reduce_scatter_allgather)

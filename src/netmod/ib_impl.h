@@ -161,6 +161,7 @@ bool MPID_nem_ib_receive_small(void* buf, MPI_Aint count, MPI_Datatype datatype,
 void MPID_nem_ib_release_partitioned(MPIR_Request* request);
 
 /* ib_request.c */
+int MPID_nem_ib_complete_dequeued(MPIR_Request* receive);
 
 /* ib_vc.c */
 int MPID_nem_ib_vc_init(MPIDI_VC_t* vc);

@@ -66,6 +66,17 @@ static inline int ib_error_of_waitall(int mpi_errno, int count, MPIR_Request* re
   return mpi_errno;
 }
 
+/* Before 4.2, three of the allreduce algorithms note a failed step in the state, and succeed. */
+static inline int ib_error_of_allreduce(int mpi_errno, ib_coll_state state) {
+#if !IB_SINCE(4, 2)
+  if (mpi_errno == MPI_SUCCESS && IB_COLL_HAS_FAILED(state)) {
+    MPIR_ERR_SET(mpi_errno, *state, "**coll_fail");
+  }
+#endif
+  (void)state;
+  return mpi_errno;
+}
+
 /* Whether the ranks of a collective are processes. In a thread communicator they are not. */
 static inline bool ib_ranks_are_processes(const MPIR_Comm* comm) {
 #if IB_SINCE(4, 2)

@@ -17,3 +17,16 @@ void MPID_Request_destroy_hook(MPIR_Request* request) {
   if (ib_is_partitioned(request)) MPID_nem_ib_release_partitioned(request);
   stock_MPID_Request_destroy_hook(request);
 }
+
+/* ch3's queues call this in place of MPID_Request_complete, for a receive whose peer is lost or
+ * whose communicator is revoked. An eager message that nobody has asked for is completed by its
+ * last byte, and ch3 would assert on completing it twice. */
+int MPID_nem_ib_complete_dequeued(MPIR_Request* receive) {
+  if (!ib_is_unexpected(receive) ||
+      MPIDI_Request_get_msg_type(receive) != MPIDI_REQUEST_EAGER_MSG) {
+    return MPID_Request_complete(receive);
+  }
+  if (receive->dev.recv_data_sz > 0) *ib_attachment(receive) = receive->dev.tmpbuf;
+  MPIR_Request_free(receive);
+  return MPI_SUCCESS;
+}

@@ -72,6 +72,7 @@ static void lose_a_peer(void (*vanish)(void)) {
   }
   survivors_talk(&wildcard);
   CHECK(MPI_Alltoall(buffers[4], 8, MPI_BYTE, buffers[5], 8, MPI_BYTE, WORLD) != MPI_SUCCESS);
+  CHECK(MPI_Allreduce(buffers[4], buffers[5], 1, MPI_INT, MPI_SUM, WORLD) != MPI_SUCCESS);
   CHECK(error_class(MPI_Barrier(WORLD)) != MPI_SUCCESS);
   if (rank == 0) printf("the survivors went on\n");
 }

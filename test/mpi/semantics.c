@@ -151,6 +151,23 @@ static void buffered_then_finalize(void) {
   }
 }
 
+/* A revoke drops the messages that have come and that nobody has asked for. */
+static void revoke_unexpected(void) {
+  static char buffer[16000];
+  const int lengths[] = {0, 8, 4000, sizeof buffer};
+  MPI_Comm comm;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  for (int i = 0; rank == 0 && i < 4; ++i) MPI_Send(buffer, lengths[i], MPI_BYTE, 1, i, comm);
+  if (rank == 1) MPI_Probe(0, 3, comm, MPI_STATUS_IGNORE);
+  MPI_Barrier(WORLD);
+  if (rank == 1) CHECK(MPIX_Comm_revoke(comm) == MPI_SUCCESS);
+  const int result = MPI_Recv(buffer, 8, MPI_BYTE, 1 - rank, 1, comm, MPI_STATUS_IGNORE);
+  CHECK(error_class(result) == MPIX_ERR_REVOKED);
+  MPI_Barrier(WORLD);
+  MPI_Comm_free(&comm);
+}
+
 static void* converse(void* argument) {
   const MPI_Comm comm = *(MPI_Comm*)argument;
   for (int i = 0; i < SIZE_COUNT; ++i) {
@@ -177,6 +194,7 @@ int main(int argc, char** argv) {
                                 {"one-sided", one_sided},
                                 {"truncation", truncation},
                                 {"cancel", cancel},
+                                {"revoke", revoke_unexpected},
                                 {"replaced-pages", replaced_pages},
                                 {"buffered-then-finalize", buffered_then_finalize},
                                 {"threads", threads},
