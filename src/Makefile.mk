@@ -35,6 +35,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/lane.h \
 	src/connection/liveness.cpp \
 	src/connection/liveness.h \
+	src/connection/name_service.cpp \
+	src/connection/name_service.h \
 	src/connection/path_history.h \
 	src/connection/path_migration.cpp \
 	src/connection/path_migration.h \
@@ -89,8 +91,11 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/memory/watch_list.h \
 	src/stream/bound_stream.cpp \
 	src/stream/bound_stream.h \
+	src/stream/control_queue.h \
 	src/stream/data_path.cpp \
 	src/stream/data_path.h \
+	src/stream/held_sends.cpp \
+	src/stream/held_sends.h \
 	src/stream/lifecycle.h \
 	src/stream/rdma_queue.cpp \
 	src/stream/rdma_queue.h \
@@ -135,6 +140,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/thread.cpp \
 	src/support/thread.h \
 	src/support/timer_heap.h \
+	src/support/valgrind.h \
 	src/support/wakeup.h \
 	src/transport/c_interface.cpp \
 	src/transport/c_variables.cpp \

@@ -34,6 +34,18 @@ typedef enum ibnem_status {
   IBNEM_FAILED
 } ibnem_status;
 
+/* What a send must not overtake, while the peer holds a context's messages back. */
+typedef enum ibnem_order {
+  IBNEM_TRAFFIC,       /* is never held, and overtakes what is */
+  IBNEM_MESSAGE,       /* is held with its context */
+  IBNEM_AFTER_CONTEXT, /* takes along all that is held of its context */
+  IBNEM_AFTER_ALL
+} ibnem_order;
+
+#define IBNEM_ANY_TAG (-1)
+/* So many bytes at the start of a send are in one delivery. */
+#define IBNEM_UNSPLIT 128
+
 /* A send or a get. The caller owns it, and keeps it and what it points to until it completes.
  * A send is the header, then the iov, then packed_bytes from the pack upcall. */
 typedef struct ibnem_op {
@@ -42,6 +54,9 @@ typedef struct ibnem_op {
   const struct iovec* iov;
   int iov_count;
   size_t packed_bytes;
+  ibnem_order order;
+  uint16_t context;
+  int32_t tag;
   /* Set when a get completes: the peer gets a read_done upcall, and need not be told. */
   int sender_told;
 
@@ -107,7 +122,8 @@ typedef struct ibnem_config {
   int ranks_on_node;
   ibnem_upcalls upcalls;
   void* user;
-  int rank_on_node; /* spreads ranks over adapters */
+  int rank_on_node;  /* spreads ranks over adapters */
+  int needs_network; /* so a port that is down is worth waiting for */
 } ibnem_config;
 
 /* Calls that take a message write the reason for a failure there. */
@@ -135,13 +151,19 @@ IBNEM_API ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, i
 /* A further stream, connected at once, for MPI's connect and accept. */
 IBNEM_API ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card, int tag,
                                       void* context, char message[IBNEM_MESSAGE_SIZE]);
+/* A process that is told when our address changes, and is asked for that of a silent peer. All
+ * ranks of a job name the same few, and leave out only themselves. */
+IBNEM_API void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card);
 /* Stops or resumes the watch on a peer that has never been connected. */
 IBNEM_API void ibnem_watch(ibnem_stream* stream, int on);
 /* Whether anything was ever sent on the stream or delivered from it. */
 IBNEM_API int ibnem_carried(ibnem_stream* stream);
 
-/* Stops or resumes the return of credits. What the peer can still send is delivered as usual. */
-IBNEM_API void ibnem_hold(ibnem_stream* stream, int on);
+/* Has the peer keep a context's messages to itself. Those on their way are delivered as usual. */
+IBNEM_API void ibnem_hold(ibnem_stream* stream, uint16_t context);
+/* Until the next ibnem_hold, messages with this tag pass, and take those before them along. */
+IBNEM_API void ibnem_want(ibnem_stream* stream, uint16_t context, int32_t tag);
+IBNEM_API void ibnem_resume(ibnem_stream* stream, uint16_t context);
 
 /* These only mark the stream; it ends in a later ibnem_poll. */
 typedef enum ibnem_closing {

@@ -5,10 +5,10 @@
 {
     BUILD_PACKAGES=(gcc g++ gfortran make libc6-dev autoconf automake libtool pkgconf perl python3
         patchelf xz-utils jq libibverbs-dev ibverbs-providers libhwloc-dev
-        nlohmann-json3-dev libcli11-dev)
+        nlohmann-json3-dev libcli11-dev valgrind)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
     TEST_PACKAGES=(libgtest-dev libgmock-dev librapidcheck-dev spin ccache ibverbs-utils perftest
-        procps iproute2 libjemalloc2 valgrind clang libclang-rt-dev cmake environment-modules)
+        procps iproute2 libjemalloc2 clang libclang-rt-dev cmake environment-modules)
     SOFTROCE_PACKAGES=(qemu-system-x86 cpio kmod iproute2 xz-utils ibverbs-providers)
     ARM64_PACKAGES=(g++-aarch64-linux-gnu qemu-user)
     SLURM_PACKAGES=(slurmctld slurmd slurm-client)

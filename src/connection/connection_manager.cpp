@@ -97,14 +97,16 @@ std::shared_ptr<const Transition> ConnectionManager::connect(
 }
 
 void ConnectionManager::begin_turn(TimePoint now) {
-  if (std::exchange(turn_, now) != now) in_verbs_before_turn_ = in_verbs_;
+  constexpr Duration kUsualLateness = 100ms;
+  if (std::exchange(turn_, now) == now) return;
+  const TimePoint due = std::exchange(turn_due_, kNever);
+  const Duration stopped = now - kUsualLateness > due ? now - due : Duration{};
+  inattention_ += std::max(std::exchange(in_verbs_, {}), stopped);
 }
 
-void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
-                               wire::Refusal refusal) {
+wire::Datagram ConnectionManager::reply_to(const wire::Datagram& question, wire::Type type) {
   wire::Datagram datagram;
   datagram.type = type;
-  datagram.refusal = refusal;
   // A stranger gets its wrong cookie back, by which it finds its stream, and does not learn ours.
   datagram.sender.cookie = question.target_cookie;
   datagram.path = question.path.mirrored();
@@ -113,6 +115,13 @@ void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
   datagram.lane = question.lane;
   datagram.epoch = question.epoch;
   datagram.list_from = question.first_unknown;
+  return datagram;
+}
+
+void ConnectionManager::answer(const wire::Datagram& question, wire::Type type,
+                               wire::Refusal refusal) {
+  wire::Datagram datagram = reply_to(question, type);
+  datagram.refusal = refusal;
   send(datagram, question.sender.cookie, question.sender.ports);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -43,7 +44,9 @@ class ConnectionManager {
   // Fills in who we are, and sends along the datagram's path.
   void send(wire::Datagram datagram, std::uint64_t cookie, std::span<const wire::PortAddress> ports,
             bool speculative = false);
-  // Answers a datagram that belongs to no stream here, by the path that it came.
+  // The start of an answer, by the path that the question came.
+  static wire::Datagram reply_to(const wire::Datagram& question, wire::Type type);
+  // Answers a datagram that belongs to no stream here.
   void answer(const wire::Datagram& question, wire::Type type,
               wire::Refusal refusal = wire::Refusal::kNone);
 
@@ -57,13 +60,18 @@ class ConnectionManager {
     verbs();
     in_verbs_ += channel_.stopwatch() - began;
   }
-  // The directory calls this with each `now` that it is given.
+  // The directory calls this with each `now` that it is given, and then says when it is next due.
+  // If it runs much later than that, this process was stopped.
   void begin_turn(TimePoint now);
-  // `now`, on a clock that stands still during such verbs.
-  [[nodiscard]] TimePoint attentive(TimePoint now) const { return now - in_verbs_before_turn_; }
+  void expect_turn(TimePoint due) { turn_due_ = std::max(due, turn_); }
+  // `now`, on a clock that stands still during such verbs and stops.
+  [[nodiscard]] TimePoint attentive(TimePoint now) const { return now - inattention_; }
+  [[nodiscard]] Duration recovery_timeout() const {
+    return std::chrono::seconds(settings.recovery_timeout);
+  }
   // Starts a retry timer from the true present, which such verbs have put later than `now`.
   void schedule(flow::Backoff& backoff, TimePoint now) {
-    backoff.schedule(now + (in_verbs_ - in_verbs_before_turn_), random);
+    backoff.schedule(now + in_verbs_, random);
   }
   [[nodiscard]] ProbeGrid probe_grid() const {
     return {ProbeGrid::interval_for(settings), wall_clock_offset_};
@@ -92,6 +100,8 @@ class ConnectionManager {
   PathHistory history;
   HandshakeGate gate;
   std::vector<Orphan> orphans;
+  // The cookies of silent peers, whose addresses the name servers are to be asked for.
+  std::set<std::uint64_t> sought;
 
  private:
   struct Generations {
@@ -107,8 +117,9 @@ class ConnectionManager {
   std::vector<Generations> generations_;
   Duration wall_clock_offset_;
   TimePoint turn_{};
-  Duration in_verbs_{};
-  Duration in_verbs_before_turn_{};
+  TimePoint turn_due_ = kNever;
+  Duration in_verbs_{};     // in this turn
+  Duration inattention_{};  // before it
   std::uint16_t revision_ = 0;
   std::uint8_t last_changed_ = 0;  // port
 };

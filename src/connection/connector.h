@@ -24,6 +24,11 @@ class Connector {
   void on_pong(wire::Path path, TimePoint now);
   void on_stranger(wire::Path path, TimePoint now);
   void on_busy(TimePoint now) { stuck_since_ = std::min(stuck_since_, now); }
+  // Whatever has been asked in vain is asked again at the next step.
+  void search_afresh() {
+    search_.reset();
+    retries_searched_ = 0;
+  }
 
   // Nothing is sent until the handshake gate has let it through. Then returns how long that took,
   // once, and zero after that.

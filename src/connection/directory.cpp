@@ -18,6 +18,7 @@ DirectoryEntry& Directory::add(StreamName name, const wire::Identity& remote,
   const std::uint32_t id = entry.data_path.stream().id;
   if (id >= by_id_.size()) by_id_.resize(id + 1);
   by_id_[id] = &entry;
+  entry.peer.learn(names.ports_of(name.peer_cookie));
   return entry;
 }
 
@@ -81,6 +82,10 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
     return;
   }
   cm_.begin_turn(now);
+  if (wire::is_about_names(datagram.type)) {
+    if (const auto cookie = names.receive(datagram)) pass_on_news(*cookie);
+    return;
+  }
   // A stream that the application has just closed must not answer a request.
   if (datagram.type == Type::kRequest) run(now);
   const StreamName name{datagram.sender.cookie, mirrored(datagram.kind), datagram.incarnation};
@@ -96,6 +101,13 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
     entry.peer.receive(datagram, now);
   }
   step(entry, now);
+}
+
+void Directory::pass_on_news(std::uint64_t peer_cookie) {
+  for (DirectoryEntry* entry : streams_with(peer_cookie)) {
+    entry->peer.learn(names.ports_of(peer_cookie));
+    timers_.schedule(*entry, kAtOnce);
+  }
 }
 
 void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName name,
@@ -173,7 +185,9 @@ TimePoint Directory::run(TimePoint now) {
     if (cm_.short_of_qps[adapter]) recycle_qp(adapter, now);
   }
   cm_.short_of_qps.reset();
-  return std::min(timers_.next(), cm_.gate.next());
+  const TimePoint due = std::min({timers_.next(), cm_.gate.next(), names.step(now)});
+  cm_.expect_turn(due);
+  return due;
 }
 
 void Directory::retire_orphans() {

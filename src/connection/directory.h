@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "connection/name_service.h"
 #include "connection/peer.h"
 #include "support/timer_heap.h"
 
@@ -26,7 +27,8 @@ class Directory {
   // Streams that peers may open while the application is outside MPI.
   static constexpr std::size_t kBacklog = 4096;
 
-  Directory(const stream::DataPlane& plane, ConnectionManager& cm) : plane_(plane), cm_(cm) {}
+  Directory(const stream::DataPlane& plane, ConnectionManager& cm)
+      : names(cm), plane_(plane), cm_(cm) {}
 
   stream::BoundStream& open(const wire::Identity& remote, int rank, void* context, TimePoint now)
       REQUIRES(calling_thread);
@@ -42,9 +44,12 @@ class Directory {
   // Runs the streams that are due, and returns when the next one is.
   TimePoint run(TimePoint now);
 
+  NameService names;
+
  private:
   DirectoryEntry& add(StreamName name, const wire::Identity& remote, const ibnem_caller& caller,
                       TimePoint now);
+  void pass_on_news(std::uint64_t peer_cookie);
   void receive_from_stranger(const wire::Datagram& datagram, StreamName name, TimePoint now);
   [[nodiscard]] std::uint32_t last_incarnation(std::uint64_t peer_cookie) const;
   std::uint32_t highest_incarnation(std::uint64_t peer_cookie);

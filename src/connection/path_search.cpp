@@ -33,9 +33,8 @@ auto unlikeliness(const PathMap& paths, const PathHistory& history, Path path) {
 
 }  // namespace
 
-void put_likeliest_first(const PeerContext& context, std::vector<Path>& paths) {
-  const PathMap map = context.paths();
-  sort_by(paths, [&](Path path) { return unlikeliness(map, context.cm.history, path); });
+void put_likeliest_first(const PathMap& map, const PathHistory& history, std::vector<Path>& paths) {
+  sort_by(paths, [&](Path path) { return unlikeliness(map, history, path); });
 }
 
 PathSearch::PathSearch(const PeerContext& context, const std::vector<Path>& paths,

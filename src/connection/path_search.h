@@ -65,6 +65,10 @@ class PathSearch {
 };
 
 // Sorts paths by their chance of an answer, and otherwise keeps their order.
-void put_likeliest_first(const PeerContext& context, std::vector<wire::Path>& paths);
+void put_likeliest_first(const PathMap& map, const PathHistory& history,
+                         std::vector<wire::Path>& paths);
+inline void put_likeliest_first(const PeerContext& context, std::vector<wire::Path>& paths) {
+  put_likeliest_first(context.paths(), context.cm.history, paths);
+}
 
 }  // namespace ibnem::connection

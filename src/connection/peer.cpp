@@ -60,6 +60,11 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
   }
   const bool learned = context_.remote.learn(datagram.sender.ports);
   context_.rank = datagram.rank;
+  warned_ = false;
+  // If the obstacle is at this end, nothing that the peer says will remove it.
+  if (main_.state() != State::kDisconnecting && main_.obstacle().empty()) {
+    liveness_.on_sign_of_life(context_.cm.attentive(now), context_.cm.recovery_timeout());
+  }
   switch (datagram.type) {
     case Type::kPing:
       context_.cm.answer(datagram, Type::kPong);
@@ -111,6 +116,7 @@ void Peer::on_stranger(const wire::Datagram& refusal, TimePoint now) {
   const PathMap paths = context_.paths();
   if (refusal.lane != 0 || !connector_ || !paths.usable(path)) return;
   connector_->on_stranger(path, now);
+  context_.cm.sought.insert(context_.name.peer_cookie);
   cause_ = "another process answers at its address";
   if (context_.name.kind == wire::StreamKind::kConnect && !context_.was_up &&
       refusal.sender.ports[path.remote].gids == paths.remote[path.remote].gids) {
@@ -135,11 +141,11 @@ void Peer::on_main_fault(const Fault& fault, bool silent, TimePoint now) {
   using enum Connector::Cause;
   Connector::Cause cause = fault.path_dead ? kDeadPath : kNone;
   if (main_.state() == State::kUp) {
-    if (liveness_.is_new_outage(fault.path_dead, context_.cm.settings, now)) {
-      liveness_.restart_outage(context_.cm.attentive(now));
-      main_.backoff().reset();
-    } else if (silent) {
+    liveness_.on_fault(silent, context_.cm.attentive(now));
+    if (liveness_.suspect()) {
       cause = kLosingPath;
+    } else {
+      main_.backoff().reset();
     }
     main_.note_fault(silent);
     if (!closing_) {
@@ -177,6 +183,10 @@ void Peer::on_main_up(TimePoint now) {
 TimePoint Peer::step(TimePoint now) {
   if (ended_) return kNever;
   const Events events = context_.data_path.take_events();
+  // A send gets a whole timeout, however long the peer has ignored our pings.
+  if (events.has_work && !has_work_ && !context_.recovering && main_.state() == State::kDown) {
+    liveness_.end_outage();
+  }
   has_work_ = events.has_work;
   closing_ = events.closing;
   if (events.abandoned) {
@@ -186,7 +196,7 @@ TimePoint Peer::step(TimePoint now) {
   if (events.confirmed) main_.confirm(now);
   if (main_.take_arrival()) on_main_up(now);
   if (events.progressed) liveness_.on_progress(now);
-  if (liveness_.progressed() && main_.state() == State::kUp) {
+  if (!liveness_.suspect() && main_.state() == State::kUp) {
     liveness_.end_outage();
     main_.backoff().reset();
   }
@@ -204,7 +214,7 @@ TimePoint Peer::step(TimePoint now) {
   }
   announce_ports();
   next = std::min(next, probe(events, now));
-  return std::min(next, enforce_timeout(now));
+  return std::min(next, enforce_timeout(events, now));
 }
 
 TimePoint Peer::progress_main(const Events& events, TimePoint now) {
@@ -311,6 +321,9 @@ TimePoint Peer::probe(const Events& events, TimePoint now) {
   const ProbeGrid grid = context_.cm.probe_grid();
   if (now >= liveness_.probe_due(grid)) {
     liveness_.on_probe(now);
+    if (main_.state() != State::kUp && liveness_.in_outage()) {
+      context_.cm.sought.insert(context_.name.peer_cookie);
+    }
     if (main_.state() == State::kUp) {
       main_.lane().probe();
       ask_for_ports();
@@ -325,17 +338,43 @@ TimePoint Peer::probe(const Events& events, TimePoint now) {
   return std::min(liveness_.probe_due(grid), probe_search_ ? probe_search_->step(now) : kNever);
 }
 
-TimePoint Peer::enforce_timeout(TimePoint now) {
-  if (main_.state() == State::kUp || queued_ || !liveness_.in_outage()) return kNever;
-  const std::uint64_t seconds = context_.cm.settings.recovery_timeout;
-  const Duration left =
-      liveness_.outage_reaches(std::chrono::seconds(seconds)) - context_.cm.attentive(now);
-  if (left > 0s) return now + left;
+TimePoint Peer::enforce_timeout(const Events& events, TimePoint now) {
+  ConnectionManager& cm = context_.cm;
+  // With no QP to probe, a peer that is stopped or has finalized looks like one that is lost.
+  const bool only_waits =
+      events.bound && !has_work_ && (!context_.was_up || main_.state() == State::kDown);
+  if (main_.state() == State::kUp || queued_ || !liveness_.in_outage() || (only_waits && warned_)) {
+    return kNever;
+  }
+  const Duration timeout = cm.recovery_timeout();
+  switch (liveness_.judge(cm.attentive(now), timeout)) {
+    case Liveness::Verdict::kWait:
+      return now + (liveness_.next_verdict(timeout) - cm.attentive(now));
+    case Liveness::Verdict::kLastTry:
+      cm.sought.insert(context_.name.peer_cookie);
+      main_.backoff().reset();
+      if (connector_) connector_->search_afresh();
+      probe_search_.reset();
+      liveness_.probe_at_once();
+      return now;
+    case Liveness::Verdict::kTimedOut:
+      break;
+  }
+  const std::uint64_t seconds = cm.settings.recovery_timeout;
+  if (only_waits) {
+    warned_ = true;
+    cm.log.say_limited(concat("has had no answer from ", context_.describe(), " for ", seconds,
+                              " s, and goes on waiting. It may be stopped in a debugger, have "
+                              "finalized, or be cut off."),
+                       now);
+    return kNever;
+  }
   const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
   give_up(concat("no path to it has worked for ", seconds, " s (",
                  cause.empty() ? "it does not answer" : cause.c_str(), "). ",
                  context_.was_up ? "" : concat(context_.describe_ports(), ". "),
-                 "Check that it runs and that the fabric joins both nodes; to wait longer, raise ",
+                 "Check that it runs and that the fabric joins both nodes. If it is stopped in a "
+                 "debugger, or to wait longer, raise ",
                  kSettingPrefix, "RECOVERY_TIMEOUT"));
   return kNever;
 }

@@ -19,6 +19,8 @@ class Peer {
 
   // Call step() afterwards.
   void receive(const wire::Datagram& datagram, TimePoint now);
+  // What a name server says of its ports. Call step() afterwards.
+  void learn(const std::vector<wire::PortAddress>& ports) { context_.remote.learn(ports); }
   // Returns when it next needs to run.
   TimePoint step(TimePoint now);
 
@@ -46,7 +48,7 @@ class Peer {
   TimePoint progress_main(const Events& events, TimePoint now);
   TimePoint connect_main(TimePoint now);
   TimePoint probe(const Events& events, TimePoint now);
-  TimePoint enforce_timeout(TimePoint now);
+  TimePoint enforce_timeout(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
   void announce_ports();
   void ask_for_ports() const;
@@ -66,6 +68,7 @@ class Peer {
   bool closing_ : 1 = false;
   bool queued_ : 1 = false;  // at the handshake gate
   bool migration_test_due_ : 1 = false;
+  bool warned_ : 1 = false;  // of its present silence
   bool ended_ : 1 = false;
 };
 

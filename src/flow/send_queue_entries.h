@@ -10,8 +10,8 @@ namespace ibnem::flow {
 struct CqBudget {
   std::uint32_t size = 0;
   std::uint32_t used = 0;
-
-  [[nodiscard]] bool exhausted() const { return used == size; }
+  // The rest is for QPs that await no completion, since peers that are stuck may have all of this.
+  std::uint32_t common = size - size / 4;
 };
 
 // One send queue's entries, and which requests to signal. An entry comes free only when its own or
@@ -25,10 +25,11 @@ class SendQueueEntries {
   ~SendQueueEntries() { complete(posted_); }
 
   [[nodiscard]] bool has_room() const {
-    return posted_ - completed_ < depth_ && !budget_.exhausted();
+    return posted_ - completed_ < depth_ &&
+           (!budget_exhausted() || (budget_.used < budget_.size && !awaits_completion()));
   }
 
-  [[nodiscard]] bool budget_exhausted() const { return budget_.exhausted(); }
+  [[nodiscard]] bool budget_exhausted() const { return budget_.used >= budget_.common; }
 
   // Takes an entry, and returns whether its request must be signaled. Past half the budget all are,
   // since unsignaled requests on idle QPs hold their share for good.

@@ -134,7 +134,7 @@ Status HcaSet::grow_send_pool() {
   auto slab = memory::Slab::create(plan_.send, devices);
   if (!slab) return slab.error();
   const DataGuard guard(mutex_);
-  send_pool_.vbufs().add(std::move(*slab));
+  send_pool_.add(std::move(*slab));
   peak_ = std::max(peak_, pinned_bytes());
   return {};
 }

@@ -65,6 +65,8 @@ class RcQp {
   // Then no completion of its own may come to say that there is room again.
   [[nodiscard]] bool waits_for_cq() const { return entries_.budget_exhausted(); }
 
+  [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
+
   // The header goes into the room at the start of the vbuf.
   [[nodiscard]] bool post_packet(memory::Vbuf& vbuf, const wire::PacketHeader& header);
   [[nodiscard, gnu::always_inline]] bool post_packet(const memory::Vbuf& vbuf,

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "support/text.h"
+#include "support/valgrind.h"
 
 // A cluster's headers are often older than its kernel, or than the nodes that the build will run
 // on. These are the kernel's own values, from Linux 5.11 and 5.7. An older kernel refuses them.
@@ -60,6 +61,8 @@ bool register_range(const UniqueFd& userfaultfd, Range range) {
 // Without write-protect mode a monitor could watch nothing. Only a trial tells: some kernels
 // advertise the mode on architectures that lack it.
 Result<UniqueFd> open_for_release_events() {
+  // It runs one thread at a time, so munmap would wait for ever for ours to read the event.
+  if (under_valgrind()) return Error{"valgrind is running"};
   // This descriptor asks for no events, or munmap would wait for somebody to read one.
   auto trial = open_userfaultfd(0);
   if (!trial) return trial.error();

@@ -7,6 +7,17 @@
 #include "support/system.h"
 
 namespace ibnem::memory {
+namespace {
+
+void cut_into_vbufs(Slab& slab, std::byte* memory, const PoolShape& shape) {
+  slab.vbufs.resize(shape.per_slab);
+  for (std::size_t i = shape.per_slab; i-- > 0;) {
+    slab.vbufs[i] = {slab.free, memory + i * shape.stride(), &slab};
+    slab.free = &slab.vbufs[i];
+  }
+}
+
+}  // namespace
 
 PoolShape PoolShape::fit(std::uint32_t vbuf_size, std::uint64_t budget) {
   // Slabs of about 256 KiB, but at least four to a pool, so that a small one can shrink too.
@@ -28,11 +39,14 @@ Result<std::unique_ptr<Slab>> Slab::create(const PoolShape& shape, const verbs::
   auto slab = std::make_unique<Slab>();
   slab->pages = std::move(*pages);
   slab->copy_lkeys();
-  slab->vbufs.resize(shape.per_slab);
-  for (std::size_t i = shape.per_slab; i-- > 0;) {
-    slab->vbufs[i] = {slab->free, slab->pages->data() + i * shape.stride(), slab.get()};
-    slab->free = &slab->vbufs[i];
-  }
+  cut_into_vbufs(*slab, slab->pages->data(), shape);
+  return slab;
+}
+
+std::unique_ptr<Slab> Slab::create_unpinned(const PoolShape& shape) {
+  auto slab = std::make_unique<Slab>();
+  slab->unpinned.resize(shape.stride() * shape.per_slab);
+  cut_into_vbufs(*slab, slab->unpinned.data(), shape);
   return slab;
 }
 

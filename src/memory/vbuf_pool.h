@@ -43,10 +43,12 @@ struct PoolShape {
 struct Slab {
   static Result<std::unique_ptr<Slab>> create(const PoolShape& shape,
                                               const verbs::Devices& devices);
+  static std::unique_ptr<Slab> create_unpinned(const PoolShape& shape);
   // After a change of the registration.
   void copy_lkeys();
 
   std::unique_ptr<PinnedPages> pages;
+  std::vector<std::byte> unpinned;  // in their place
   std::vector<Vbuf> vbufs;
   VbufPool* pool = nullptr;
   Vbuf* free = nullptr;

@@ -4,6 +4,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_coll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_endpoint.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_error.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_hold.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
@@ -11,9 +12,11 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_rma.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_recv.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_send.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_spill.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_stream.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
@@ -42,6 +45,9 @@ $(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_range=stock_MPID_Pready_range
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Pready_list=stock_MPID_Pready_list
 $(ib_any)-mpid_part.lo: DEFS += -DMPID_Parrived=stock_MPID_Parrived
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU=stock_MPIDI_CH3U_Recvq_FDU
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU_matchonly=stock_MPIDI_CH3U_Recvq_FDU_matchonly
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU_or_AEP=stock_MPIDI_CH3U_Recvq_FDU_or_AEP
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDP_or_AEU=stock_MPIDI_CH3U_Recvq_FDP_or_AEU
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_free_hook
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_enqueued=stock_MPIDI_CH3I_Posted_recv_enqueued
@@ -55,8 +61,28 @@ $(ib_any)-helper_fns.lo: DEFS += -DMPIC_Waitall=stock_MPIC_Waitall
 $(ib_any)-allreduce_intra_smp.lo: DEFS += -DMPIR_Allreduce_intra_smp=stock_MPIR_Allreduce_intra_smp
 $(ib_any)-allreduce_intra_recursive_doubling.lo: DEFS += -DMPIR_Allreduce_intra_recursive_doubling=stock_MPIR_Allreduce_intra_recursive_doubling
 $(ib_any)-allreduce_intra_reduce_scatter_allgather.lo: DEFS += -DMPIR_Allreduce_intra_reduce_scatter_allgather=stock_MPIR_Allreduce_intra_reduce_scatter_allgather
+$(ib_any)-ch3_init.lo: DEFS += -DMPIDI_CH3_InitCompleted=stock_MPIDI_CH3_InitCompleted
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_fence=stock_MPID_Win_fence
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_complete=stock_MPID_Win_complete
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_wait=stock_MPID_Win_wait
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_test=stock_MPID_Win_test
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_unlock=stock_MPID_Win_unlock
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_flush=stock_MPID_Win_flush
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_flush_local=stock_MPID_Win_flush_local
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_unlock_all=stock_MPID_Win_unlock_all
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_flush_all=stock_MPID_Win_flush_all
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPID_Win_flush_local_all=stock_MPID_Win_flush_local_all
+$(ib_any)-ch3u_rma_progress.lo: DEFS += -DMPIDI_CH3I_RMA_Cleanup_target_aggressive=stock_MPIDI_CH3I_RMA_Cleanup_target_aggressive
+$(ib_any)-ch3u_rma_progress.lo: DEFS += -DMPIDI_CH3I_RMA_Make_progress_target=stock_MPIDI_CH3I_RMA_Make_progress_target
+$(ib_any)-mpidi_rma.lo: DEFS += -DMPID_Win_free=stock_MPID_Win_free
+$(ib_any)-errutil.lo: DEFS += -DMPIR_Err_get_string=stock_MPIR_Err_get_string
+$(ib_any)-mpid_abort.lo: DEFS += -DMPID_Abort=stock_MPID_Abort
 
-# This file's calls go to the glue instead.
+# These files' calls go to the glue instead.
+$(ib_any)-ch3u_eagersync.lo: DEFS += -DMPIDI_CH3_iSend=MPID_nem_ib_send_empty_sync
+$(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progress
+$(ib_any)-ch3u_rma_progress.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progress
+$(ib_any)-mpidi_rma.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progress
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPID_Request_complete=MPID_nem_ib_complete_dequeued
 
 endif BUILD_NEMESIS_NETMOD_IB

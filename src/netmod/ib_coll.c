@@ -74,11 +74,12 @@ int MPIC_Waitall(int count, MPIR_Request* requests[],
   return ib_error_of_waitall(mpi_errno, count, requests);
 }
 
-#define CHECKED_ALLREDUCE(name)                                                                   \
-  IB_HOOKED(name);                                                                                \
-  int name(const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,  \
-           MPIR_Comm* comm, ib_coll_state state) {                                                \
-    return ib_error_of_allreduce(stock_##name(sendbuf, recvbuf, count, datatype, op, comm, state), state); \
+#define CHECKED_ALLREDUCE(name)                                                                    \
+  IB_HOOKED(name);                                                                                 \
+  int name(const void* sendbuf, void* recvbuf, MPI_Aint count, MPI_Datatype datatype, MPI_Op op,   \
+           MPIR_Comm* comm, ib_coll_state state) {                                                 \
+    return ib_error_of_allreduce(stock_##name(sendbuf, recvbuf, count, datatype, op, comm, state), \
+                                 state);                                                           \
   }
 
 CHECKED_ALLREDUCE(MPIR_Allreduce_intra_smp)

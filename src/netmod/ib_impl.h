@@ -17,19 +17,26 @@ typedef struct {
   bool listed_unwatched;
   int receives_posted; /* counted only until the stream carries something */
   MPIDI_VC_t* next_unwatched;
-  int probes;          /* blocking probes that name it */
-  unsigned awaited_in; /* the latest scan that must spare it */
+  int flows_held;
+  unsigned awaited_in;                 /* the latest review that found a receive for it */
+  struct MPID_nem_ib_spilled* spilled; /* the oldest first */
+  MPIDI_VC_t* next_spilled;
+  bool spill_is_awaited;
 } MPID_nem_ib_vc_t;
 
 typedef struct {
   ibnem_op op; /* first, so that an op leads back to its request */
   bool gets;
+  bool only_cancels; /* it waits for no other answer */
   ibnem_registration* registration;
   ibnem_remote_buffer remote;
   MPIR_Request* next_waiting;
   MPIR_Request** waiting_link; /* what points to this request */
+  /* Of an unexpected message, unless it came from this node. It may have been freed. */
+  const MPIDI_VC_t* sender;
 } MPID_nem_ib_request_t;
 
+_Static_assert(sizeof(MPIDI_CH3_Pkt_t) + sizeof(ibnem_remote_buffer) <= IBNEM_UNSPLIT, "RTS");
 _Static_assert(sizeof(MPID_nem_ib_vc_t) <= MPIDI_NEM_VC_NETMOD_AREA_LEN, "VC area");
 _Static_assert(sizeof(MPID_nem_ib_request_t) <= MPIDI_NEM_REQ_NETMOD_AREA_LEN, "request area");
 
@@ -47,6 +54,7 @@ static inline MPIR_Request* ib_request_of(ibnem_op* op) {
 
 /* ib_error.c */
 int MPID_nem_ib_error(int error_class, const char* text);
+int MPID_nem_ib_peer_error(const MPIDI_VC_t* lost);
 /* Prints a message, which MPICH's error stack would cut short, and returns an error code. */
 int MPID_nem_ib_report(int error_class, const char* message);
 /* The first error of an upcall, for the poll to return. */
@@ -80,6 +88,7 @@ void MPID_nem_ib_finish_local_closes(void);
 void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
                                ibnem_registration* registration);
 void MPID_nem_ib_stop_waiting(MPIR_Request* request);
+void MPID_nem_ib_notice_cancel(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
 int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
 int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
@@ -93,27 +102,61 @@ static inline bool ib_is_ours(const MPIDI_VC_t* vc) {
   return (uintptr_t)vc->comm_ops - (uintptr_t)MPID_nem_ib_comm_ops < sizeof MPID_nem_ib_comm_ops;
 }
 
+/* The head of ch3's queue of posted receives, which it keeps to itself. */
+extern MPIR_Request* MPID_nem_ib_posted;
+
+static inline void ib_note_unposted(const MPIR_Request* receive) {
+  if (MPID_nem_ib_posted == receive) MPID_nem_ib_posted = receive->next;
+}
+
 extern MPIDI_VC_t* MPID_nem_ib_unwatched;
 void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc);
 void MPID_nem_ib_watch_silent_sources(void);
 void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
 
-/* ib_unexpected.c */
-/* Messages and bytes that may arrive before the next scan. */
-extern int64_t MPID_nem_ib_messages_allowed;
-extern int64_t MPID_nem_ib_bytes_allowed;
-extern int MPID_nem_ib_any_source_probes;
-extern bool MPID_nem_ib_holding;
-int MPID_nem_ib_scan_requests(void);
-int MPID_nem_ib_review_holds(void);
-/* Spares a sender, or all if it is null, in the next scan. */
-void MPID_nem_ib_await(MPIDI_VC_t* vc);
+/* ib_hold.c */
+/* What a receive or a probe is looking for. */
+typedef struct MPID_nem_ib_wanted {
+  MPIR_Comm* comm;
+  int rank, tag, context;
+  struct MPID_nem_ib_wanted* next;
+} MPID_nem_ib_wanted_t;
 
-/* Counts a message that is, or may be, unexpected. */
-static inline void ib_count_arrival(size_t bytes) {
-  --MPID_nem_ib_messages_allowed;
-  MPID_nem_ib_bytes_allowed -= (int64_t)bytes;
-}
+/* The blocking probes under way. */
+extern MPID_nem_ib_wanted_t* MPID_nem_ib_probes;
+/* These two are for while the budget is exceeded. */
+void MPID_nem_ib_charge(MPIDI_VC_t* vc, const MPIR_Request* unexpected);
+void MPID_nem_ib_refund(const MPIDI_VC_t* vc, const MPIR_Request* unexpected);
+void MPID_nem_ib_want(MPID_nem_ib_wanted_t wanted);
+/* Returns whether the rank waits only for senders whose bytes are spilled. */
+bool MPID_nem_ib_review_holds(bool blocking, uint64_t unexpected);
+/* Resumes one sender, or all if it is null. */
+void MPID_nem_ib_drop_holds(MPIDI_VC_t* vc);
+
+/* ib_unexpected.c */
+/* Whether the budget is exceeded, or MPICH's requests run short. A word, for the poll to test. */
+extern uintptr_t MPID_nem_ib_crowded;
+/* The latest that ch3 has queued, for the delivery to count. */
+extern MPIR_Request* MPID_nem_ib_last_unexpected;
+IB_HOOKED(MPIDI_CH3U_Recvq_FDP_or_AEU);
+void MPID_nem_ib_count_unexpected(MPIDI_VC_t* vc, MPIR_Request* unexpected);
+void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected);
+/* Returns an error if the rank waits for what it has no request for. */
+int MPID_nem_ib_review_budget(bool blocking, bool spilled);
+void MPID_nem_ib_reset_budget(void);
+
+/* ib_spill.c */
+extern MPIDI_VC_t* MPID_nem_ib_spilling;
+/* Returns false if the bytes are to be delivered now. */
+bool MPID_nem_ib_spill(MPIDI_VC_t* vc, const char* data, size_t bytes);
+void MPID_nem_ib_unspill(void (*deliver)(MPIDI_VC_t* vc, char* data, size_t bytes));
+void MPID_nem_ib_drop_spill(MPIDI_VC_t* vc);
+
+/* ib_rma.c */
+/* For when ch3 has been told that a peer is lost. */
+void MPID_nem_ib_fail_lost_targets(void);
+/* ch3's RMA calls this in place of its progress engine. */
+int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking);
 
 /* ib_probe.c */
 
@@ -122,6 +165,8 @@ int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size,
                              intptr_t data_size, MPIR_Request** request);
 int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
                             intptr_t header_size, void* data, intptr_t data_size);
+int MPID_nem_ib_send_empty_sync(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                                intptr_t header_size);
 int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
                          struct iovec* iov, int iov_count);
 int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,

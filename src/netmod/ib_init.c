@@ -12,12 +12,12 @@ static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
 /* Another session may follow, and must inherit nothing. */
 static int finalize(void) {
   MPID_nem_ib_end_burst();
+  MPID_nem_ib_reset_budget();
+  while (MPID_nem_ib_spilling != NULL) MPID_nem_ib_drop_spill(MPID_nem_ib_spilling);
   MPID_nem_ib_keep_last_counts();
   ibnem_destroy(MPID_nem_ib_endpoint);
   MPID_nem_ib_endpoint = NULL;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;
-  MPID_nem_ib_messages_allowed = MPID_nem_ib_bytes_allowed = 0;
-  MPID_nem_ib_holding = false;
   MPID_nem_ib_local_closes = MPID_nem_ib_unwatched = NULL;
   return MPI_SUCCESS;
 }

@@ -134,7 +134,9 @@ IB_HOOKED(MPIDI_CH3U_Recvq_FDU);
 /* Takes a cancelled message off the unexpected queue. Nemesis would leak its copy of the cookie. */
 MPIR_Request* MPIDI_CH3U_Recvq_FDU(MPI_Request send, MPIDI_Message_match* match) {
   MPIR_Request* request = stock_MPIDI_CH3U_Recvq_FDU(send, match);
-  if (request != NULL && MPIDI_Request_get_msg_type(request) == MPIDI_REQUEST_RNDV_MSG &&
+  if (request == NULL) return NULL;
+  MPID_nem_ib_uncount_unexpected(request);
+  if (MPIDI_Request_get_msg_type(request) == MPIDI_REQUEST_RNDV_MSG &&
       request->ch.lmt_tmp_cookie.iov_len != 0) {
     MPL_free(request->ch.lmt_tmp_cookie.iov_base);
   }

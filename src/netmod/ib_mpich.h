@@ -150,6 +150,32 @@ static inline bool ib_world_exists(void) {
   return MPIR_Process.comm_world != NULL;
 }
 
+static inline int ib_node_of(int world_rank) {
+  return MPIR_Process.node_map[world_rank];
+}
+
+/* ---- Packets ---- */
+
+/* Whether it is to be matched with a receive. */
+static inline bool ib_is_message(const MPIDI_CH3_Pkt_t* packet) {
+  switch ((int)packet->type) {
+    case MPIDI_CH3_PKT_EAGER_SEND:
+    case MPIDI_CH3_PKT_EAGERSHORT_SEND:
+    case MPIDI_CH3_PKT_EAGER_SYNC_SEND:
+    case MPIDI_CH3_PKT_READY_SEND:
+    case MPIDI_CH3_PKT_RNDV_REQ_TO_SEND:
+    case MPIDI_NEM_PKT_LMT_RTS:
+      return true;
+    default:
+      return false;
+  }
+}
+
+/* All of those begin alike, and so does a request to cancel one. */
+static inline MPIDI_Message_match_parts_t ib_envelope(const MPIDI_CH3_Pkt_t* packet) {
+  return packet->eager_send.match.parts;
+}
+
 /* ---- Datatypes ---- */
 
 #if IB_SINCE(5, 0)
@@ -194,22 +220,31 @@ static inline bool ib_no_request_in_use(void) {
   return MPIR_Request_mem[0].num_avail == MPIR_Request_mem[0].num_allocated;
 }
 
+static inline int64_t ib_requests_in_use(void) {
+  return MPIR_Request_mem[0].num_allocated - MPIR_Request_mem[0].num_avail;
+}
+
+static inline int64_t ib_requests_left(void) {
+  return IB_ALL_REQUESTS - ib_requests_in_use();
+}
+
 /* The allocator's blocks, from 0 until the result is null. Free requests are among them. */
-static inline const MPIR_Request* ib_request_block(int block, int* size) {
+static inline MPIR_Request* ib_request_block(int block, int* size) {
   const MPIR_Object_alloc_t* pool = &MPIR_Request_mem[0];
   *size = block == 0 ? pool->direct_size : REQUEST_NUM_INDICES;
   if (block == 0) return pool->direct;
   return block <= pool->indirect_size ? pool->indirect[block - 1] : NULL;
 }
 
-static inline bool ib_is_in_use(const MPIR_Request* request) {
-  return MPIR_Object_get_ref(request) != 0;
-}
-
 /* A receive gets its communicator only once the application has asked for it. */
 static inline bool ib_is_unexpected(const MPIR_Request* request) {
   return request->kind == MPIR_REQUEST_KIND__RECV && request->comm == NULL &&
          MPIDI_Request_get_msg_type(request) != MPIDI_REQUEST_NO_MSG;
+}
+
+static inline int64_t ib_buffered_bytes(const MPIR_Request* unexpected) {
+  const bool eager = MPIDI_Request_get_msg_type(unexpected) == MPIDI_REQUEST_EAGER_MSG;
+  return eager ? unexpected->dev.recv_data_sz : 0;
 }
 
 /* For a message that ch3 has put in neither queue, because its communicator is revoked. */
@@ -357,6 +392,8 @@ static inline void ib_retake_mpich(void) {
 #endif
 }
 
+/* ---- Windows ---- */
+
 /* Windows do not say whose answer they lack. */
 static inline bool ib_a_window_waits(void) {
   const MPIR_Win* lists[] = {MPIDI_RMA_Win_active_list_head, MPIDI_RMA_Win_inactive_list_head};
@@ -371,6 +408,64 @@ static inline bool ib_a_window_waits(void) {
     }
   }
   return false;
+}
+
+/* Null unless the window has something under way with that rank. */
+static inline MPIDI_RMA_Target_t* ib_find_target(MPIR_Win* window, int rank) {
+  MPIDI_RMA_Target_t* target = NULL;
+  MPIDI_CH3I_Win_find_target(window, rank, &target);
+  return target;
+}
+
+/* MPI_Win_lock_all at first locks only those that become targets. */
+static inline bool ib_locks_every_member(const MPIR_Win* window) {
+  return window->states.access_state == MPIDI_RMA_LOCK_ALL_ISSUED ||
+         window->states.access_state == MPIDI_RMA_LOCK_ALL_GRANTED;
+}
+
+/* ch3 sends nothing to a target whose lock it waits for, and never takes it for complete. */
+static inline void ib_bar_target(MPIDI_RMA_Target_t* target) {
+  target->access_state = MPIDI_RMA_LOCK_ISSUED;
+}
+
+/* Returns false if there is none. Sets the request that the application has for it, or null. */
+static inline bool ib_drop_unissued_op(MPIR_Win* window, MPIDI_RMA_Target_t* target,
+                                       MPIR_Request** users) {
+  MPIDI_RMA_Op_t* op = target->pending_net_ops_list_head;
+  target->next_op_to_issue = NULL;
+  if (op != NULL) {
+    DL_DELETE(target->pending_net_ops_list_head, op);
+    if (target->pending_net_ops_list_head == NULL &&
+        --window->num_targets_with_pending_net_ops == 0) {
+      MPIDI_CH3I_Win_set_inactive(window);
+    }
+  } else if ((op = target->pending_user_ops_list_head) != NULL) {
+    DL_DELETE(target->pending_user_ops_list_head, op);
+  } else {
+    return false;
+  }
+  *users = op->ureq;
+  MPIDI_CH3I_Win_op_free(window, op);
+  return true;
+}
+
+static inline bool ib_is_rma_op(const MPIR_Request* request) {
+  return request->dev.request_completed_cb == MPIDI_CH3_Req_handler_rma_op_complete;
+}
+
+/* For any of the allocator's requests. */
+static inline bool ib_is_issued_to(const MPIR_Request* request, const MPIDI_RMA_Target_t* target) {
+  return MPIR_Object_get_ref(request) != 0 && MPIR_cc_get(request->cc) != 0 &&
+         ib_is_rma_op(request) && request->dev.rma_target_ptr == target;
+}
+
+/* The request of MPI_Rput and its like that this one is part of, or null. */
+static inline MPIR_Request* ib_rma_user_request(const MPIR_Request* request) {
+  MPIR_Request* users = NULL;
+  if (ib_is_rma_op(request) && request->dev.request_handle != MPI_REQUEST_NULL) {
+    MPIR_Request_get_ptr(request->dev.request_handle, users);
+  }
+  return users;
 }
 
 /* ---- MPI_T ---- */

@@ -3,8 +3,30 @@
 
 #define POLLS_BETWEEN_CLOCK_READS 256
 
-void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
-  MPIDI_VC_t* vc = context;
+#define LONGEST_SLEEP_WHILE_CROWDED 5000000 /* ns */
+
+/* Some of ch3's handlers poll. Such a poll must not deliver, or it would overtake what is in hand.
+ */
+static bool in_ch3_handler;
+
+static __attribute__((noinline)) void deliver_to_ch3(MPIDI_VC_t* vc, char* data, size_t bytes,
+                                                     bool starts_packet) {
+  const MPIDI_CH3_Pkt_t* packet = (const MPIDI_CH3_Pkt_t*)data;
+  const bool is_message = starts_packet && ib_is_message(packet);
+  if (starts_packet && ib_vc(vc)->waiting != NULL && bytes >= sizeof *packet) {
+    MPID_nem_ib_notice_answer(vc, packet);
+  }
+  MPID_nem_ib_direct = NULL;
+  MPID_nem_ib_last_unexpected = NULL;
+  in_ch3_handler = true;
+  MPID_nem_ib_defer_error(MPID_nem_handle_pkt(vc, data, (intptr_t)bytes));
+  in_ch3_handler = false;
+  if (is_message && MPID_nem_ib_last_unexpected != NULL) {
+    MPID_nem_ib_count_unexpected(vc, MPID_nem_ib_last_unexpected);
+  }
+}
+
+static inline void deliver(MPIDI_VC_t* vc, char* data, size_t bytes) {
   if (unlikely(vc->state != MPIDI_VC_STATE_ACTIVE)) {
     if (vc->state == MPIDI_VC_STATE_INACTIVE) MPIDI_CHANGE_VC_STATE(vc, ACTIVE);
     if (vc->state == MPIDI_VC_STATE_INACTIVE_CLOSED) {
@@ -12,18 +34,25 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
       return;
     }
   }
-  if (vc->ch.recv_active == NULL && vc->ch.pending_pkt_len == 0) {
-    if (*(const uint32_t*)data & IB_SMALL_MARK) {
-      MPID_nem_ib_deliver_small(vc, data, bytes);
-      return;
-    }
-    if (ib_vc(vc)->waiting != NULL && bytes >= sizeof(MPIDI_CH3_Pkt_t)) {
-      MPID_nem_ib_notice_answer(vc, (const MPIDI_CH3_Pkt_t*)data);
-    }
+  if (vc->ch.recv_active != NULL || vc->ch.pending_pkt_len != 0) {
+    deliver_to_ch3(vc, data, bytes, false);
+  } else if (*(const uint32_t*)data & IB_SMALL_MARK) {
+    MPID_nem_ib_deliver_small(vc, data, bytes);
+  } else {
+    deliver_to_ch3(vc, data, bytes, true);
   }
-  MPID_nem_ib_direct = NULL;
-  ib_count_arrival(bytes);
-  MPID_nem_ib_defer_error(MPID_nem_handle_pkt(vc, data, (intptr_t)bytes));
+}
+
+static __attribute__((noinline)) void deliver_or_spill(MPIDI_VC_t* vc, char* data, size_t bytes) {
+  if (!MPID_nem_ib_spill(vc, data, bytes)) deliver(vc, data, bytes);
+}
+
+void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
+  if (unlikely(MPID_nem_ib_crowded)) {
+    deliver_or_spill(context, data, bytes);
+  } else {
+    deliver(context, data, bytes);
+  }
 }
 
 void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status) {
@@ -48,13 +77,16 @@ static ibnem_activity activity(int blocking) {
   return ib_shared_memory_is_copying() ? IBNEM_TESTING : IBNEM_WAITING_FOR_MORE;
 }
 
-static inline bool scan_due(void) {
-  return (MPID_nem_ib_messages_allowed | MPID_nem_ib_bytes_allowed) < 0;
-}
-
-static __attribute__((noinline)) int slow_path(int64_t sleep, bool look_around) {
+static __attribute__((noinline)) int slow_path(int blocking, int64_t sleep, bool look_around) {
   const bool in_burst = MPID_nem_ib_burst_request != NULL;
   MPID_nem_ib_end_burst();
+  if (MPID_nem_ib_crowded && !in_ch3_handler) {
+    const int completions = ib_completions_so_far();
+    MPID_nem_ib_unspill(deliver);
+    MPID_nem_ib_defer_error(MPID_nem_ib_review_budget(blocking, MPID_nem_ib_spilling != NULL));
+    sleep =
+        completions == ib_completions_so_far() ? MPL_MIN(sleep, LONGEST_SLEEP_WHILE_CROWDED) : 0;
+  }
   if (MPID_nem_ib_local_closes != NULL) {
     MPID_nem_ib_finish_local_closes();
   } else if (sleep != 0 && !in_burst) {
@@ -62,11 +94,7 @@ static __attribute__((noinline)) int slow_path(int64_t sleep, bool look_around) 
     ibnem_sleep(MPID_nem_ib_endpoint, sleep);
     ib_retake_mpich();
   }
-  if (look_around || sleep != 0) {
-    MPID_nem_ib_watch_silent_sources();
-    if (MPID_nem_ib_holding) MPID_nem_ib_defer_error(MPID_nem_ib_review_holds());
-  }
-  if (scan_due()) MPID_nem_ib_defer_error(MPID_nem_ib_scan_requests());
+  if (look_around || sleep != 0) MPID_nem_ib_watch_silent_sources();
 
   const int mpi_errno = MPID_nem_ib_deferred_error;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;
@@ -80,9 +108,9 @@ int MPID_nem_ib_poll(int blocking) {
   const int64_t sleep = ibnem_poll(MPID_nem_ib_endpoint, activity(blocking));
   const bool look_around = ++polls % POLLS_BETWEEN_CLOCK_READS == 0;
   if (likely(((uintptr_t)MPID_nem_ib_local_closes | (uintptr_t)MPID_nem_ib_burst_request | sleep |
-              MPID_nem_ib_deferred_error) == 0 &&
-             !look_around && !scan_due())) {
+              MPID_nem_ib_crowded | MPID_nem_ib_deferred_error) == 0 &&
+             !look_around)) {
     return MPI_SUCCESS;
   }
-  return slow_path(sleep, look_around);
+  return slow_path(blocking, sleep, look_around);
 }

@@ -1,4 +1,4 @@
-/* A sender that a probe is looking for must not be held back. A probe leaves no request, and ch3's
+/* A message that a probe is looking for must not be held back. A probe leaves no request, and ch3's
  * hooks for it turn a blocking one into a spin, so its four probes go through here. */
 #include "ib_impl.h"
 
@@ -7,44 +7,55 @@ IB_HOOKED(MPID_Iprobe);
 IB_HOOKED(MPID_Mprobe);
 IB_HOOKED(MPID_Improbe);
 
-static void note_probe(MPIR_Comm* comm, int source, int blocking_probes) {
-  MPIDI_VC_t* vc = NULL;
-  if (MPID_nem_ib_endpoint == NULL || source == MPI_PROC_NULL) return; /* another netmod may run */
-  if (source == MPI_ANY_SOURCE) {
-    MPID_nem_ib_any_source_probes += blocking_probes;
-  } else {
-    MPIDI_Comm_get_vc(comm, source, &vc);
-    if (!ib_serves(vc)) return;
-    ib_vc(vc)->probes += blocking_probes;
+static MPID_nem_ib_wanted_t sought(int source, int tag, MPIR_Comm* comm, int attribute) {
+  return (MPID_nem_ib_wanted_t){comm, source, tag,
+                                comm->recvcontext_id + ib_context_offset(attribute), NULL};
+}
+
+static void begin(MPID_nem_ib_wanted_t* probe) {
+  probe->next = MPID_nem_ib_probes;
+  MPID_nem_ib_probes = probe;
+  if (MPID_nem_ib_crowded && probe->rank != MPI_PROC_NULL &&
+      !MPIDI_CH3U_Recvq_FU(probe->rank, probe->tag, probe->context, MPI_STATUS_IGNORE)) {
+    MPID_nem_ib_want(*probe);
   }
-  if (blocking_probes == 0) MPID_nem_ib_await(vc);
+}
+
+static void end(const MPID_nem_ib_wanted_t* probe) {
+  MPID_nem_ib_wanted_t** link = &MPID_nem_ib_probes;
+  while (*link != probe) link = &(*link)->next;
+  *link = probe->next;
 }
 
 int MPID_Probe(int source, int tag, MPIR_Comm* comm, int attribute, MPI_Status* status) {
-  note_probe(comm, source, 1);
+  MPID_nem_ib_wanted_t probe = sought(source, tag, comm, attribute);
+  begin(&probe);
   const int mpi_errno = stock_MPID_Probe(source, tag, comm, attribute, status);
-  note_probe(comm, source, -1);
+  end(&probe);
   return mpi_errno;
 }
 
 int MPID_Mprobe(int source, int tag, MPIR_Comm* comm, int attribute, MPIR_Request** message,
                 MPI_Status* status) {
-  note_probe(comm, source, 1);
+  MPID_nem_ib_wanted_t probe = sought(source, tag, comm, attribute);
+  begin(&probe);
   const int mpi_errno = stock_MPID_Mprobe(source, tag, comm, attribute, message, status);
-  note_probe(comm, source, -1);
+  end(&probe);
   return mpi_errno;
 }
 
 int MPID_Iprobe(int source, int tag, MPIR_Comm* comm, int attribute, int* found,
                 MPI_Status* status) {
   const int mpi_errno = stock_MPID_Iprobe(source, tag, comm, attribute, found, status);
-  if (mpi_errno == MPI_SUCCESS && !*found) note_probe(comm, source, 0);
+  if (MPID_nem_ib_crowded && mpi_errno == MPI_SUCCESS && !*found)
+    MPID_nem_ib_want(sought(source, tag, comm, attribute));
   return mpi_errno;
 }
 
 int MPID_Improbe(int source, int tag, MPIR_Comm* comm, int attribute, int* found,
                  MPIR_Request** message, MPI_Status* status) {
   const int mpi_errno = stock_MPID_Improbe(source, tag, comm, attribute, found, message, status);
-  if (mpi_errno == MPI_SUCCESS && !*found) note_probe(comm, source, 0);
+  if (MPID_nem_ib_crowded && mpi_errno == MPI_SUCCESS && !*found)
+    MPID_nem_ib_want(sought(source, tag, comm, attribute));
   return mpi_errno;
 }

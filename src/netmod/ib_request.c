@@ -22,8 +22,10 @@ void MPID_Request_destroy_hook(MPIR_Request* request) {
  * whose communicator is revoked. An eager message that nobody has asked for is completed by its
  * last byte, and ch3 would assert on completing it twice. */
 int MPID_nem_ib_complete_dequeued(MPIR_Request* receive) {
-  if (!ib_is_unexpected(receive) ||
-      MPIDI_Request_get_msg_type(receive) != MPIDI_REQUEST_EAGER_MSG) {
+  const bool unexpected = ib_is_unexpected(receive);
+  if (unexpected) MPID_nem_ib_uncount_unexpected(receive);
+  ib_note_unposted(receive);
+  if (!unexpected || MPIDI_Request_get_msg_type(receive) != MPIDI_REQUEST_EAGER_MSG) {
     return MPID_Request_complete(receive);
   }
   if (receive->dev.recv_data_sz > 0) *ib_attachment(receive) = receive->dev.tmpbuf;

@@ -21,14 +21,22 @@ int MPID_nem_ib_send_done(MPIR_Request* request, ibnem_status status) {
   return request->dev.OnDataAvail(request->ch.vc, request, &complete);
 }
 
+static void set_order(ibnem_op* op, const MPIDI_CH3_Pkt_t* packet) {
+  if (packet->type == MPIDI_CH3_PKT_CLOSE) {
+    op->order = IBNEM_AFTER_ALL;
+  } else if (ib_is_message(packet) || packet->type == MPIDI_CH3_PKT_CANCEL_SEND_REQ) {
+    op->order = ib_is_message(packet) ? IBNEM_MESSAGE : IBNEM_AFTER_CONTEXT;
+    op->context = ib_envelope(packet).context_id;
+    op->tag = MPIR_TAG_MASK_ERROR_BITS(ib_envelope(packet).tag);
+  }
+}
+
 /* The header and the iov array may be on the caller's stack, so the request keeps copies. */
 static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,
                   const struct iovec* iov, int iov_count, size_t packed_bytes) {
   /* Nemesis looks before most kinds of send, but not before all. */
   if (vc->state == MPIDI_VC_STATE_MORIBUND) {
-    if (type_of(header) == MPIDI_CH3_PKT_EAGER_SYNC_SEND) { /* its answer will not come either */
-      MPID_nem_ib_defer_error(MPID_nem_ib_fail_request(vc, request));
-    }
+    ib_expect_one_completion(request);
     return MPID_nem_ib_fail_request(vc, request);
   }
   if (ib_vc(vc)->stream == NULL) {
@@ -49,6 +57,7 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
                    .iov = request->dev.iov,
                    .iov_count = iov_count,
                    .packed_bytes = packed_bytes};
+  set_order(op, op->header);
   const ibnem_status status = ibnem_send(ib_vc(vc)->stream, op);
   return status == IBNEM_PENDING ? MPI_SUCCESS : MPID_nem_ib_send_done(request, status);
 }
@@ -56,6 +65,7 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
 int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
                              intptr_t data_size, MPIR_Request** request) {
   *request = NULL;
+  if (type_of(header) == MPIDI_CH3_PKT_CANCEL_SEND_REQ) MPID_nem_ib_notice_cancel(vc, header);
   if (try_send(vc, header, data, data_size)) return MPI_SUCCESS;
   if (type_of(header) == MPIDI_CH3_PKT_CLOSE &&
       (ib_vc(vc)->stream == NULL || !ibnem_carried(ib_vc(vc)->stream))) {
@@ -86,6 +96,13 @@ int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
   }
   const struct iovec iov = {data, data_size};
   return submit(vc, request, header, header_size, &iov, 1, 0);
+}
+
+/* To a lost peer, nemesis would fail the send and leave it waiting for its answer. */
+int MPID_nem_ib_send_empty_sync(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
+                                intptr_t header_size) {
+  if (vc->state == MPIDI_VC_STATE_MORIBUND) ib_expect_one_completion(request);
+  return MPIDI_CH3_iSend(vc, request, header, header_size);
 }
 
 int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t header_size,

@@ -23,7 +23,7 @@ static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Re
   intptr_t taken = bytes;
   int complete = TRUE;
   int mpi_errno = MPI_SUCCESS;
-  if (!posted) ib_count_arrival(bytes);
+  if (!posted) MPID_nem_ib_count_unexpected(vc, receive);
   if (bytes != 0) {
     mpi_errno = posted ? MPIDI_CH3U_Receive_data_found(receive, data, &taken, &complete)
                        : MPIDI_CH3U_Receive_data_unexpected(receive, data, &taken, &complete);
@@ -54,7 +54,7 @@ static inline __attribute__((always_inline)) void receive_one(MPIDI_VC_t* vc,
                                                               intptr_t bytes) {
   MPIDI_Message_match match = {.parts = parts};
   int posted = FALSE;
-  MPIR_Request* receive = MPIDI_CH3U_Recvq_FDP_or_AEU(&match, &posted);
+  MPIR_Request* receive = stock_MPIDI_CH3U_Recvq_FDP_or_AEU(&match, &posted);
   if (!posted && ib_was_dropped(receive)) return;
   receive->status.MPI_SOURCE = match.parts.rank;
   receive->status.MPI_TAG = match.parts.tag;

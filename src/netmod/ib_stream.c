@@ -2,18 +2,53 @@
 #include "ib_impl.h"
 
 #define CARD_SIZE 1024
+#define NAME_SERVERS 3
 
 MPIDI_VC_t* MPID_nem_ib_local_closes;
 
-int MPID_nem_ib_open(MPIDI_VC_t* vc) {
+/* Asks the launcher. */
+static int fetch_card(MPIDI_PG_t* group, int rank, char card[CARD_SIZE]) {
   char business_card[CARD_SIZE];
+  const int mpi_errno = MPIDI_PG_GetConnString(group, rank, business_card, CARD_SIZE);
+  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+  return MPID_nem_ib_read_card(business_card, MPI_ERR_OTHER, card, CARD_SIZE);
+}
+
+/* The first rank from `from` on, and round, that shares no node with an earlier server. */
+static int choose_name_server(int from, int size, const int* earlier, int count) {
+  for (int step = 0; step < size; ++step) {
+    const int rank = (from + step) % size;
+    bool apart = true;
+    for (int i = 0; i < count; ++i) apart &= ib_node_of(earlier[i]) != ib_node_of(rank);
+    if (apart) return rank;
+  }
+  return from;
+}
+
+IB_HOOKED(MPIDI_CH3_InitCompleted);
+
+/* By now every rank has published its card. A server that cannot be had is done without. */
+int MPIDI_CH3_InitCompleted(void) {
+  MPIDI_PG_t* group = MPIDI_Process.my_pg;
+  const int starts[NAME_SERVERS] = {0, group->size - 1, group->size / 2};
+  int servers[NAME_SERVERS];
+  const bool wanted = MPID_nem_ib_endpoint != NULL && MPID_nem_mem_region.ext_procs != 0;
+  for (int i = 0; wanted && i < MPL_MIN(NAME_SERVERS, group->size); ++i) {
+    char card[CARD_SIZE];
+    servers[i] = choose_name_server(starts[i], group->size, servers, i);
+    if (servers[i] != MPIDI_Process.my_pg_rank &&
+        fetch_card(group, servers[i], card) == MPI_SUCCESS) {
+      ibnem_add_name_server(MPID_nem_ib_endpoint, card);
+    }
+  }
+  return stock_MPIDI_CH3_InitCompleted();
+}
+
+int MPID_nem_ib_open(MPIDI_VC_t* vc) {
   char card[CARD_SIZE];
   char message[IBNEM_MESSAGE_SIZE];
   if (vc->pg == NULL) return MPID_nem_ib_report(MPI_ERR_PORT, "ibnem: the port has gone.");
-  int mpi_errno = MPIDI_PG_GetConnString(vc->pg, vc->pg_rank, business_card, CARD_SIZE);
-  if (mpi_errno == MPI_SUCCESS) {
-    mpi_errno = MPID_nem_ib_read_card(business_card, MPI_ERR_OTHER, card, CARD_SIZE);
-  }
+  const int mpi_errno = fetch_card(vc->pg, vc->pg_rank, card);
   if (mpi_errno != MPI_SUCCESS) return mpi_errno;
   ib_vc(vc)->stream = ibnem_open(MPID_nem_ib_endpoint, card, vc->pg_rank, vc, message);
   return ib_vc(vc)->stream != NULL ? MPI_SUCCESS : MPID_nem_ib_report(MPI_ERR_OTHER, message);

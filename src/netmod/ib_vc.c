@@ -66,9 +66,16 @@ ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_cal
   return IBNEM_BOUND;
 }
 
+static int tell_ch3_of_end(MPIDI_VC_t* vc) {
+  const bool lost = vc->state != MPIDI_VC_STATE_CLOSED;
+  const int mpi_errno = MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED);
+  if (lost) MPID_nem_ib_fail_lost_targets();
+  return mpi_errno;
+}
+
 /* Called from inside delivery, so it only marks the stream. */
 int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc) {
-  if (ib_vc(vc)->stream == NULL) return MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED);
+  if (ib_vc(vc)->stream == NULL) return tell_ch3_of_end(vc);
   ibnem_close(ib_vc(vc)->stream, vc->state == MPIDI_VC_STATE_CLOSED ? IBNEM_CLOSE : IBNEM_ABANDON);
   return MPI_SUCCESS;
 }
@@ -78,6 +85,8 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   MPIDI_VC_t* vc = context;
   const bool carried = ibnem_carried(ib_vc(vc)->stream);
   ib_vc(vc)->stream = NULL;
+  MPID_nem_ib_drop_holds(vc);
+  MPID_nem_ib_drop_spill(vc);
   MPID_nem_ib_expect_silence(vc);
   MPIDI_CH3_Progress_signal_completion();
   if (ib_vc(vc)->by_connect && !carried) {
@@ -86,7 +95,7 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   }
   MPID_nem_ib_defer_error(MPID_nem_ib_fail_waiting(vc));
   if (ib_vc_is_released(vc)) return;
-  MPID_nem_ib_defer_error(MPIDI_CH3U_Handle_connection(vc, MPIDI_VC_EVENT_TERMINATED));
+  MPID_nem_ib_defer_error(tell_ch3_of_end(vc));
 }
 
 IB_HOOKED(MPIDI_CH3U_Check_for_failed_procs);
@@ -101,6 +110,8 @@ int MPIDI_CH3U_Check_for_failed_procs(void) {
 int MPID_nem_ib_vc_destroy(MPIDI_VC_t* vc) {
   if (!ib_serves(vc) || MPID_nem_ib_endpoint == NULL) return MPI_SUCCESS;
   MPID_nem_ib_forget(vc);
+  MPID_nem_ib_drop_holds(vc);
+  MPID_nem_ib_drop_spill(vc);
   MPID_nem_ib_unlist(vc);
   MPID_nem_ib_cancel_local_close(vc);
   return MPI_SUCCESS;

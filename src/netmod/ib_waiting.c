@@ -1,12 +1,13 @@
-/* Requests that wait for a word from the peer: rendezvous and synchronous sends, and receives that
- * have asked for a copy. ch3 keeps no list of them, so it cannot fail them when the peer is lost,
- * nor tell us when one is cancelled and its registration can go. */
+/* Requests that wait for a word from the peer: rendezvous, synchronous and cancelled sends, and
+ * receives that have asked for a copy. ch3 keeps no list of them, so it cannot fail them when the
+ * peer is lost, nor tell us when one is cancelled and its registration can go. */
 #include "ib_impl.h"
 
 void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
                                ibnem_registration* registration) {
   MPID_nem_ib_request_t* entry = ib_request(request);
   entry->registration = registration;
+  entry->only_cancels = false;
   entry->next_waiting = ib_vc(vc)->waiting;
   entry->waiting_link = &ib_vc(vc)->waiting;
   if (entry->next_waiting != NULL) {
@@ -24,6 +25,20 @@ void MPID_nem_ib_stop_waiting(MPIR_Request* request) {
   }
 }
 
+static MPIR_Request* find_waiting(MPIDI_VC_t* vc, MPI_Request handle) {
+  MPIR_Request* request = ib_vc(vc)->waiting;
+  while (request != NULL && request->handle != handle) request = ib_request(request)->next_waiting;
+  return request;
+}
+
+void MPID_nem_ib_notice_cancel(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet) {
+  MPIR_Request* send = NULL;
+  if (find_waiting(vc, packet->cancel_send_req.sender_req_id) != NULL) return;
+  MPIR_Request_get_ptr(packet->cancel_send_req.sender_req_id, send);
+  MPID_nem_ib_start_waiting(vc, send, NULL);
+  ib_request(send)->only_cancels = true;
+}
+
 /* Looks at a packet before ch3 does, for the answers that have no netmod hook. */
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet) {
   MPIR_Request* request = NULL;
@@ -31,20 +46,18 @@ void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet) {
     MPIR_Request_get_ptr(packet->eager_sync_ack.sender_req_id, request);
   } else if (packet->type == MPIDI_CH3_PKT_RNDV_SEND) {
     MPIR_Request_get_ptr(packet->rndv_send.receiver_req_id, request);
-  } else if (packet->type == MPIDI_CH3_PKT_CANCEL_SEND_RESP && packet->cancel_send_resp.ack) {
-    /* A plain eager send can be cancelled too, and it is not on the list. */
-    request = ib_vc(vc)->waiting;
-    while (request != NULL && request->handle != packet->cancel_send_resp.sender_req_id) {
-      request = ib_request(request)->next_waiting;
-    }
+  } else if (packet->type == MPIDI_CH3_PKT_CANCEL_SEND_RESP) {
+    request = find_waiting(vc, packet->cancel_send_resp.sender_req_id);
+    if (request != NULL && !packet->cancel_send_resp.ack && !ib_request(request)->only_cancels)
+      return;
   }
   if (request != NULL) MPID_nem_ib_stop_waiting(request);
 }
 
 static void mark_failed(MPIDI_VC_t* vc, MPIR_Request* request) {
-  request->status.MPI_ERROR =
-      MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
-                           MPIX_ERR_PROC_FAILED, "**comm_fail", "**comm_fail %d", vc->pg_rank);
+  request->status.MPI_ERROR = MPID_nem_ib_peer_error(vc);
+  MPIR_Request* users = ib_rma_user_request(request);
+  if (users != NULL) users->status.MPI_ERROR = request->status.MPI_ERROR;
 }
 
 int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request) {
@@ -52,7 +65,7 @@ int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request) {
   return MPID_Request_complete(request);
 }
 
-/* The message that was arriving, unless it was for RMA, whose requests are ch3's own affair. */
+/* The message that was arriving, unless it was for RMA, whose requests ib_rma.c fails. */
 static int fail_arriving(MPIDI_VC_t* vc) {
   MPIR_Request* request = vc->ch.recv_active;
   int complete = 0;

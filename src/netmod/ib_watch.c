@@ -1,5 +1,6 @@
-/* A receive from a peer that has never been in touch would wait for ever if that peer is dead. So
- * after a while its stream is opened, which makes no connection but has libibnem ping the peer. */
+/* A receive from a peer that has never been in touch waits for ever if that peer is dead. So after
+ * a while its stream is opened, which makes no connection but has libibnem ping the peer, and warn.
+ */
 #include "ib_impl.h"
 
 #include <time.h>
@@ -7,6 +8,7 @@
 #define SECONDS_BETWEEN_LOOKS 2
 #define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
 
+MPIR_Request* MPID_nem_ib_posted;
 MPIDI_VC_t* MPID_nem_ib_unwatched;
 
 static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
@@ -24,7 +26,7 @@ static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
   return MPI_SUCCESS;
 }
 
-/* A peer from which nothing is expected may finalize and exit without our taking it for dead. */
+/* A peer from which nothing is expected may finalize and exit without a warning from us. */
 static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
   MPIDI_Comm_get_vc(request->comm, request->dev.match.parts.rank, &vc); /* ch3 passes null */
   MPID_nem_ib_vc_t* area = ib_vc(vc);
@@ -51,10 +53,12 @@ IB_HOOKED(MPIDI_CH3I_Posted_recv_enqueued);
 IB_HOOKED(MPIDI_CH3I_Posted_recv_dequeued);
 
 void MPIDI_CH3I_Posted_recv_enqueued(MPIR_Request* receive) {
+  if (MPID_nem_ib_posted == NULL) MPID_nem_ib_posted = receive;
   if (!names_a_known_peer(receive)) stock_MPIDI_CH3I_Posted_recv_enqueued(receive);
 }
 
 int MPIDI_CH3I_Posted_recv_dequeued(MPIR_Request* receive) {
+  ib_note_unposted(receive);
   return names_a_known_peer(receive) ? FALSE : stock_MPIDI_CH3I_Posted_recv_dequeued(receive);
 }
 

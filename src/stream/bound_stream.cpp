@@ -73,7 +73,7 @@ ibnem_status BoundStream::send(ibnem_op& op) {
   if (!life.live()) return IBNEM_FAILED;
   carried_ = true;
   op.submitting = 1;
-  tx.push(op);
+  submit(op);
   progress_and_pack();
   op.submitting = 0;
   return op.status;
@@ -109,24 +109,11 @@ ibnem_status BoundStream::get(std::unique_ptr<Get> get) {
   return IBNEM_PENDING;
 }
 
-void BoundStream::hold(bool on) {
-  const DataGuard guard(shared.mutex);
-  if (on == rx.held() || life.phase() != Phase::kOpen) return;
-  if (on) {
-    rx.hold();
-    ++shared.counters.senders_held;
-    return;
-  }
-  rx.release_credits();
-  rx.window.request_ack();
-  progress();
-}
-
 void BoundStream::close(ibnem_closing how) {
   if (how == IBNEM_FORGET) context_ = nullptr;
   life.try_enter(how == IBNEM_ABANDON ? Phase::kAbandoned : Phase::kClosing);
   if (how != IBNEM_ABANDON && life.phase() != Phase::kReleased) cause.clear();
-  rx.release_credits();
+  release_held();
   // If the peer is closing too, this acknowledgement is all that it waits for.
   if (rx.window.owes()) rx.window.request_ack();
   progress();

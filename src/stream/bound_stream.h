@@ -18,7 +18,6 @@ class BoundStream : public Stream {
                 std::size_t data_bytes) REQUIRES(calling_thread);
   ibnem_status send(ibnem_op& op) REQUIRES(calling_thread);
   ibnem_status get(std::unique_ptr<Get> get) REQUIRES(calling_thread);
-  void hold(bool on) REQUIRES(calling_thread);
   void close(ibnem_closing how) REQUIRES(calling_thread, data_lock);
   [[nodiscard]] bool carried() const REQUIRES(calling_thread) { return carried_; }
 

@@ -23,6 +23,7 @@ struct Events {
   bool wants_rails = false;
   bool migration_test_due = false;
   bool watched = false;  // the peer's death would matter even if it was never connected
+  bool bound = false;    // the caller knows of the stream
   bool closing = false;
   bool abandoned = false;
 };

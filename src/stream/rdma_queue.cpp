@@ -1,5 +1,7 @@
 #include "stream/rdma_queue.h"
 
+#include "support/valgrind.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -127,9 +129,10 @@ void RdmaQueue::on_read_complete(const RcQp::Outstanding& read, ibv_wc_status st
 void RdmaQueue::finish_if_over(Get& get) {
   if (get.reads_in_flight != 0 || get.hook.listed()) return;
   if (get.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
+  if (get.verdict == IBNEM_OK) mark_written(get.buffer, get.bytes);
   get.op->sender_told = get.verdict == IBNEM_OK && tells_sender;
   if (get.op->sender_told != 0) {
-    notices.push_back({wire::ControlMessage::Type::kReadDone, get.remote.token});
+    control_.push({wire::ControlMessage::Type::kReadDone, 0, get.remote.token});
   }
   --open_gets_;
   finished_.add(*get.op, get.verdict);
@@ -140,7 +143,6 @@ void RdmaQueue::abort() {
     get->verdict = IBNEM_FAILED;
     finish_if_over(*get);
   }
-  notices.clear();
   IBNEM_ASSERT(open_gets_ == 0);
 }
 

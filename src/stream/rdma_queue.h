@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "stream/tx_queue.h"
+#include "stream/control_queue.h"
 
 namespace ibnem::stream {
 
@@ -29,13 +29,14 @@ struct Get : hca::RdmaOp {
 };
 
 // A stream's RDMA operations. It stripes each get over the stream's QPs by their speed, and repeats
-// a read that a fault has cut short. Most peers never need one, so it is made on first use.
+// a read that a fault has cut short.
 class RdmaQueue {
  public:
   // Below this a second read costs more than it saves.
   static constexpr std::size_t kLeastStriped = 128 << 10;
 
-  RdmaQueue(Counters& counters, Finished& finished) : counters_(counters), finished_(finished) {}
+  RdmaQueue(Counters& counters, Finished& finished, ControlQueue& control)
+      : counters_(counters), finished_(finished), control_(control) {}
 
   // The op owns the get from now until its upcall.
   void push(std::unique_ptr<Get> get);
@@ -45,12 +46,9 @@ class RdmaQueue {
   void on_read_complete(const hca::RcQp::Outstanding& read, ibv_wc_status status);
   // Once no read is in flight: fails every get.
   void abort();
-  // Whether a get is unfinished, or its sender has yet to be told.
-  [[nodiscard]] bool has_work() const { return open_gets_ != 0 || !notices.empty(); }
+  [[nodiscard]] bool has_work() const { return open_gets_ != 0; }
 
-  bool tells_sender = false;                  // both ends have the feature
-  std::vector<wire::ControlMessage> notices;  // of finished gets, for TxQueue to send
-  std::vector<std::uint32_t> tokens_read;     // from the peer's notices, for their upcalls
+  bool tells_sender = false;  // both ends have the feature
 
  private:
   struct Choice {
@@ -65,6 +63,7 @@ class RdmaQueue {
 
   Counters& counters_;
   Finished& finished_;
+  ControlQueue& control_;
   WorkList<Get, &Get::hook> gets_;  // with pieces to read
   std::uint32_t open_gets_ = 0;
 };

@@ -34,6 +34,22 @@ class RetransmitQueue {
   void rewind() { unposted_ = packets_.front(); }
   [[nodiscard]] bool has_unposted() const { return unposted_ != nullptr; }
   [[nodiscard]] bool next_is_replay() const { return unposted_ != never_posted_; }
+  [[nodiscard]] const memory::Vbuf& next_unposted() const { return *unposted_; }
+  // Gives the oldest packet, which must be the next to post, another vbuf.
+  void move_oldest(memory::Vbuf& to) {
+    IBNEM_ASSERT(unposted_ == packets_.front());
+    Fifo<memory::Vbuf> old = packets_.take_all();
+    memory::Vbuf& from = *old.pop();
+    std::memcpy(to.data, from.data, from.length);
+    to.length = from.length;
+    to.sequence = from.sequence;
+    to.control = from.control;
+    unposted_ = &to;
+    if (never_posted_ == &from) never_posted_ = &to;
+    memory::release(from);
+    push(to);
+    while (memory::Vbuf* later = old.pop()) push(*later);
+  }
   memory::Vbuf& take_unposted() {
     if (!next_is_replay()) {
       never_posted_ = nullptr;

@@ -19,14 +19,12 @@ class RxQueue {
     if (verdict == Verdict::kAccept) backlog_.push(&vbuf);
     return verdict;
   }
-  // A control packet is acted on at once, so its credit comes back even from a stream that is held.
+  // A control packet is acted on at once, so its credit comes back with no poll.
   Verdict accept_control(const wire::PacketHeader& header) {
     return heed(header, window.accept_control(header.sequence));
   }
   // Accepts and consumes a packet that is about to be delivered, if nothing stands before it.
-  bool accept_at_once(std::uint32_t sequence) {
-    return !held_ && window.accept_and_consume(sequence);
-  }
+  bool accept_at_once(std::uint32_t sequence) { return window.accept_and_consume(sequence); }
 
   [[nodiscard]] bool has_backlog() const { return !backlog_.empty(); }
   Fifo<memory::Vbuf> take_backlog() { return backlog_.take_all(); }
@@ -34,17 +32,8 @@ class RxQueue {
   void delivered(Fifo<memory::Vbuf> packets) {
     while (memory::Vbuf* vbuf = packets.pop()) {
       memory::release(*vbuf);
-      ++withheld_;
+      window.consume(1);
     }
-    if (!held_) release_credits();
-  }
-
-  // While it is held, a delivered packet earns the sender no credit.
-  [[nodiscard]] bool held() const { return held_; }
-  void hold() { held_ = true; }
-  void release_credits() {
-    held_ = false;
-    window.consume(std::exchange(withheld_, 0));
   }
 
   // Every packet that goes the other way states its counters.
@@ -58,8 +47,6 @@ class RxQueue {
     return verdict;
   }
 
-  bool held_ = false;
-  std::uint16_t withheld_ = 0;  // credits
   Fifo<memory::Vbuf> backlog_;  // received, and not yet delivered
 };
 

@@ -13,29 +13,60 @@ void Stream::notify() {
   shared.wakeup.request();
 }
 
+Extras& Stream::extras() {
+  if (!extras_) extras_ = std::make_unique<Extras>(shared.counters, finished);
+  return *extras_;
+}
+
 RdmaQueue& Stream::rdma() {
-  if (!rdma_) rdma_ = std::make_unique<RdmaQueue>(shared.counters, finished);
-  rdma_->tells_sender = (features_ & wire::kFeatureReadDone) != 0;
-  return *rdma_;
+  extras().rdma.tells_sender = (features_ & wire::kFeatureReadDone) != 0;
+  return extras_->rdma;
+}
+
+void Stream::submit(ibnem_op& op) {
+  TxQueue::prepare(op);
+  if (tx.diverted()) {
+    extras_->held.submit(op, tx.ops());
+  } else {
+    tx.ops().push(&op);
+  }
+}
+
+void Stream::release_held() {
+  if (extras_) extras_->held.release_all(tx.ops());
+}
+
+void Stream::steer(wire::ControlMessage message) {
+  const DataGuard guard(shared.mutex);
+  if (life.phase() != Phase::kOpen || (features_ & wire::kFeatureHold) == 0) return;
+  if (message.type == wire::ControlMessage::Type::kHold) ++shared.counters.senders_held;
+  extras().control.push(message);
+  progress();
 }
 
 bool Stream::has_work() const {
-  return !tx.all_acknowledged() || (rdma_ && rdma_->has_work()) || signals.connects_unasked;
+  return !tx.all_acknowledged() || (extras_ && extras_->has_work()) || signals.connects_unasked;
 }
 
 // Control messages go before queued sends, which could otherwise take every buffer that comes free.
-void Stream::progress() {
-  unsigned needs = 0;
-  tx.flush();
-  if (rdma_ && rdma_->has_work()) {
-    needs = rdma_->progress(qps_, tx.qp() != nullptr);
-    if ((needs & TxQueue::kQpFailed) != 0) attend(std::exchange(needs, 0));
-    std::vector<wire::ControlMessage>& notices = rdma_->notices;
-    while (const std::size_t sent = notices.empty() ? 0 : tx.send_control(notices)) {
-      notices.erase(notices.begin(), notices.begin() + sent);
-    }
-    if (life.phase() == Phase::kClosing && !has_work()) notify();
+unsigned Stream::progress_extras() {
+  unsigned needs = extras_->rdma.has_work() ? extras_->rdma.progress(qps_, tx.qp() != nullptr) : 0;
+  if ((needs & TxQueue::kQpFailed) != 0) attend(std::exchange(needs, 0));
+  extras_->control.send(tx);
+  while (tx.diverted()) {
+    tx.send_ops(finished);
+    if (tx.has_ops()) break;
+    extras_->held.release_next(tx.ops());
+    tx.divert(extras_->held.active());
+    if (!tx.has_ops()) break;
   }
+  if (life.phase() == Phase::kClosing && !has_work()) notify();
+  return needs;
+}
+
+void Stream::progress() {
+  tx.flush();
+  const unsigned needs = extras_ && (extras_->has_work() || tx.diverted()) ? progress_extras() : 0;
   if (tx.has_ops()) tx.send_ops(finished);
   tx.send_ack_if_due();
   if ((needs | tx.needs() | shared.migration_test_interval) != 0) attend(needs);
@@ -91,7 +122,19 @@ Stream::Receipt Stream::on_packet(const PacketHeader& header, memory::Vbuf& vbuf
 
 void Stream::on_control(std::span<const std::byte> payload) {
   for (std::size_t i = 0; i < payload.size() / sizeof(wire::ControlMessage); ++i) {
-    rdma().tokens_read.push_back(wire::control_message(payload, i).token);
+    using enum wire::ControlMessage::Type;
+    const wire::ControlMessage message = wire::control_message(payload, i);
+    HeldSends& held = extras().held;
+    if (message.type == kReadDone) {
+      extras_->tokens_read.push_back(message.value);
+    } else if (message.type == kWant) {
+      held.want(message.context, static_cast<std::int32_t>(message.value));
+    } else if (message.type == kResume) {
+      held.resume(message.context);
+    } else if (life.phase() == Phase::kOpen) {
+      held.hold(message.context, tx.ops());
+      tx.divert(true);
+    }
   }
 }
 
@@ -178,8 +221,12 @@ void Stream::end(const std::string& why) {
 // Only now that no adapter can touch their buffers may the stream's operations fail.
 void Stream::conclude() {
   life.enter(Phase::kEnded);
+  release_held();
   tx.abort(finished);
-  if (rdma_) rdma_->abort();
+  if (extras_) {
+    extras_->rdma.abort();
+    extras_->control.clear();
+  }
   visible = visible || rx.has_backlog();
   if (visible) shared.ready.add(*this);
   notify();

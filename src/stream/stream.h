@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "stream/held_sends.h"
 #include "stream/lifecycle.h"
 #include "stream/rdma_queue.h"
 #include "stream/rx_queue.h"
@@ -21,8 +22,22 @@ struct Signals {
   bool migration_test_due : 1 = false;
 };
 
+// What most peers never need, and so is made on first use.
+struct Extras {
+  Extras(Counters& counters, Finished& finished) : rdma(counters, finished, control) {}
+
+  [[nodiscard]] bool has_work() const {
+    return rdma.has_work() || !control.empty() || held.has_ops();
+  }
+
+  ControlQueue control;
+  RdmaQueue rdma;
+  HeldSends held;
+  std::vector<std::uint32_t> tokens_read;  // from the peer's notices, for their upcalls
+};
+
 // An ordered, reliable flow of packets to and from one peer, which outlives its QPs. It joins the
-// three queues, and keeps itself on the shared lists of whatever work they have.
+// queues, and keeps itself on the shared lists of whatever work they have.
 //
 // BoundStream drives it for the application, and DataPath for its connections.
 class Stream : public Listed {
@@ -45,9 +60,14 @@ class Stream : public Listed {
   // Has the service thread run its connections.
   void notify() REQUIRES(data_lock);
   RdmaQueue& rdma() REQUIRES(data_lock);
+  // Call progress() after either.
+  void submit(ibnem_op& op) REQUIRES(data_lock);
+  void release_held() REQUIRES(data_lock);
+  // Tells the peer to hold a context, to let some of it pass, or to resume.
+  void steer(wire::ControlMessage message) EXCLUDES(data_lock);
   // The peer's notices that await their upcalls, in exchange for an empty vector.
   void take_tokens_read(std::vector<std::uint32_t>& tokens) REQUIRES(data_lock) {
-    if (rdma_) tokens.swap(rdma_->tokens_read);
+    if (extras_) tokens.swap(extras_->tokens_read);
   }
   // Whether something waits to be sent, acknowledged or read.
   [[nodiscard]] bool has_work() const REQUIRES(data_lock);
@@ -61,7 +81,7 @@ class Stream : public Listed {
                                              const ibv_wc& completion, unsigned adapter)
       REQUIRES(data_lock) {
     if (header.target != (id | wire::PacketHeader::kData) || tx.qp() == nullptr || tx.has_ops() ||
-        (rdma_ && !rdma_->notices.empty()) || !tx.qp()->reported(completion, adapter) ||
+        (extras_ && !extras_->control.empty()) || !tx.qp()->reported(completion, adapter) ||
         !tx.window().plausible(header.received, header.consumed) ||
         !rx.accept_at_once(header.sequence)) {
       return false;
@@ -118,13 +138,15 @@ class Stream : public Listed {
     ++shared.counters.packets_received;
     shared.ack_pending.add(*this);
   }
+  Extras& extras() REQUIRES(data_lock);
+  unsigned progress_extras() REQUIRES(data_lock);
   void on_control(std::span<const std::byte> payload) REQUIRES(data_lock);
   void settle(hca::RcQp& qp, ibv_wc_status status) REQUIRES(data_lock);
   void conclude() REQUIRES(data_lock);
 
   hca::RcQp* inbound_ GUARDED_BY(data_lock) = nullptr;  // lane 0, while it is attached
   Fifo<hca::RcQp> qps_ GUARDED_BY(data_lock);
-  std::unique_ptr<RdmaQueue> rdma_ GUARDED_BY(data_lock);
+  std::unique_ptr<Extras> extras_ GUARDED_BY(data_lock);
   std::uint32_t last_migration_test_ GUARDED_BY(data_lock) = 0;  // a sequence number
   std::uint16_t features_ GUARDED_BY(data_lock) = 0;             // as agreed
 };

@@ -10,6 +10,8 @@ using wire::PacketHeader;
 // Packing stops at the boundary of an element, so it needs room for the largest.
 constexpr std::size_t kLeastPackingRoom = 64;
 
+constexpr std::uint32_t kLeastSpare = kHeaderSize + IBNEM_UNSPLIT;
+
 // An op's parts are its header, its iov entries and its packed bytes.
 iovec plain_part(const ibnem_op& op) {
   return op.part == 0 ? iovec{const_cast<void*>(op.header), op.header_bytes} : op.iov[op.part - 1];
@@ -39,6 +41,7 @@ void TxQueue::agree(std::uint32_t peer_id, const wire::Terms& terms) {
   immediate_ = peer_id <= wire::ImmediateHeader::kMaxConnectionId &&
                terms.window <= wire::ImmediateHeader::kLargestWindow;
   packet_size_ = terms.buffer_size;
+  divert(diverted_);
   window_.set_size(terms.window);
 }
 
@@ -47,12 +50,11 @@ void TxQueue::start(hca::RcQp& qp) {
   retransmit_.rewind();
 }
 
-void TxQueue::push(ibnem_op& op) {
+void TxQueue::prepare(ibnem_op& op) {
   op.get = nullptr;
   op.offset = 0;
   op.part = 0;
   op.status = IBNEM_PENDING;
-  ops_.push(&op);
 }
 
 // A full send queue needs no waiter: one of its own completions brings progress.
@@ -63,9 +65,13 @@ bool TxQueue::has_sq_room() {
   return false;
 }
 
+// Peers that acknowledge nothing may have all the common vbufs. So a stream with no packet out may
+// always send one.
 bool TxQueue::may_start_packet(bool has_credit) {
   if (qp_ == nullptr || has_unposted() || packing_) return false;
-  if (has_credit && pool_.has_packet_vbuf()) return has_sq_room();
+  const bool has_own =
+      retransmit_.empty() && (pool_.has_reserved_vbuf() || qp_->max_inline() >= kLeastSpare);
+  if (has_credit && (pool_.has_packet_vbuf() || has_own)) return has_sq_room();
   if (!stalled_) ++(has_credit ? counters_.vbuf_stalls : counters_.credit_stalls);
   stalled_ = true;
   if (has_credit) {
@@ -75,8 +81,27 @@ bool TxQueue::may_start_packet(bool has_credit) {
   return false;
 }
 
+std::pair<Vbuf&, std::uint32_t> TxQueue::start_packet() {
+  if (pool_.has_reserved_vbuf()) return {new_packet(), packet_size_};
+  ++counters_.vbuf_stalls;
+  return {emptied(pool_.acquire_spare()),
+          std::min<std::uint32_t>(hca::SendPool::kSpareSize, qp_->max_inline())};
+}
+
+// A new QP may be on an adapter that cannot send the spare inline. Returns false if it must wait.
+bool TxQueue::replace_spare() {
+  const Vbuf& next = retransmit_.next_unposted();
+  if (next.slab->pages || next.length <= qp_->max_inline()) return true;
+  if (!pool_.has_reserved_vbuf()) {
+    needs_ |= kWaitsForPool;
+    return false;
+  }
+  retransmit_.move_oldest(pool_.acquire());
+  return true;
+}
+
 // Without kAckNow, peers that each stay below their batch of credits could hold the whole pool, and
-// a stream that is held would return the control credit only on its timer.
+// a peer that computes would return the control credit only on its timer.
 void TxQueue::post_with_full_header(Vbuf& vbuf) {
   const bool ack_now = pool_.low() || (vbuf.control && !window_.has_control_credit());
   const std::uint32_t flags = PacketHeader::kData | (vbuf.control ? PacketHeader::kControl : 0) |
@@ -98,7 +123,7 @@ void TxQueue::keep_open(Vbuf& vbuf) {
 }
 
 void TxQueue::post_unposted() {
-  while (has_unposted() && has_sq_room()) {
+  while (has_unposted() && has_sq_room() && replace_spare()) {
     if (retransmit_.next_is_replay()) ++counters_.replayed_packets;
     post(retransmit_.take_unposted());
   }
@@ -106,9 +131,9 @@ void TxQueue::post_unposted() {
 
 std::size_t TxQueue::send_control(std::span<const wire::ControlMessage> messages) {
   if (!may_start_packet(window_.has_control_credit())) return 0;
+  const auto [vbuf, size] = start_packet();
   messages = messages.first(
-      std::min(messages.size(), (packet_size_ - kHeaderSize) / sizeof(wire::ControlMessage)));
-  Vbuf& vbuf = new_packet();
+      std::min(messages.size(), (size - kHeaderSize) / sizeof(wire::ControlMessage)));
   vbuf.control = true;
   std::memcpy(vbuf.data + vbuf.length, messages.data(), messages.size_bytes());
   vbuf.length += messages.size_bytes();
@@ -123,12 +148,12 @@ void TxQueue::send_ops(Finished& finished) {
       needs_ |= kWaitsForPacking;
       return;
     }
-    Vbuf& vbuf = new_packet();
-    const bool whole = copy_plain_parts(op, vbuf, packet_size_);
+    const auto [vbuf, size] = start_packet();
+    const bool whole = copy_plain_parts(op, vbuf, size);
     if (vbuf.length > kHeaderSize) {
       send(vbuf);
     } else {
-      pool_.release(vbuf);
+      memory::release(vbuf);
     }
     if (whole) finished.add(*ops_.pop(), IBNEM_OK);
   }
@@ -139,13 +164,12 @@ std::optional<TxQueue::Packing> TxQueue::begin_packing() {
     return {};
   }
   ibnem_op& op = *ops_.front();
-  Vbuf& vbuf = new_packet();
-  const bool packs =
-      copy_plain_parts(op, vbuf, packet_size_) && packet_size_ - vbuf.length >= kLeastPackingRoom;
+  const auto [vbuf, size] = start_packet();
+  const bool packs = copy_plain_parts(op, vbuf, size) && size - vbuf.length >= kLeastPackingRoom;
   packing_ = true;
   return Packing{
       op, vbuf, op.offset,
-      packs ? std::min<std::size_t>(packet_size_ - vbuf.length, op.packed_bytes - op.offset) : 0};
+      packs ? std::min<std::size_t>(size - vbuf.length, op.packed_bytes - op.offset) : 0};
 }
 
 // The QP may have gone meanwhile, so the packet takes the way of a replay.
@@ -154,7 +178,7 @@ bool TxQueue::end_packing(const Packing& packing, std::size_t bytes, Finished& f
   packing_ = false;
   const bool aborted = ops_.front() != &op;
   if (aborted || (bytes == 0 && packing.most != 0)) {
-    pool_.release(packing.vbuf);
+    memory::release(packing.vbuf);
     return aborted;
   }
   packing.vbuf.length += bytes;

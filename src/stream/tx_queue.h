@@ -52,16 +52,11 @@ class TxQueue {
 
   // Whether a packet with this much payload can go now, behind all that came before it.
   [[nodiscard]] bool can_send(std::size_t bytes) const {
-    return bytes + wire::kHeaderSize <= packet_size_ && ops_.empty() && !has_unposted() &&
+    return bytes + wire::kHeaderSize <= direct_size_ && ops_.empty() && !has_unposted() &&
            qp_ != nullptr && window_.has_credit() && pool_.has_packet_vbuf() && qp_->has_room();
   }
   // After can_send(): an empty packet, to be filled and passed to send() or keep_open().
-  memory::Vbuf& new_packet() {
-    memory::Vbuf& vbuf = pool_.acquire();
-    vbuf.length = wire::kHeaderSize;
-    vbuf.control = false;
-    return vbuf;
-  }
+  memory::Vbuf& new_packet() { return emptied(pool_.acquire()); }
   // The bookkeeping comes second, while the packet travels.
   [[gnu::always_inline]] void send(memory::Vbuf& vbuf) {
     vbuf.sequence = window_.take();
@@ -85,7 +80,15 @@ class TxQueue {
     return retransmit_.coalesce(header, data, bytes);
   }
 
-  void push(ibnem_op& op);
+  // While it is, can_send() is false: each send must be looked at, since it may have to be held.
+  void divert(bool on) {
+    diverted_ = on;
+    direct_size_ = on ? 0 : packet_size_;
+  }
+  [[nodiscard]] bool diverted() const { return diverted_; }
+  static void prepare(ibnem_op& op);
+  // Prepared sends that are not yet wholly in packets.
+  Fifo<ibnem_op>& ops() { return ops_; }
   // Posts the replays and the open packet.
   void flush() {
     retransmit_.close();
@@ -120,6 +123,11 @@ class TxQueue {
   unsigned take_needs() { return std::exchange(needs_, 0); }
 
  private:
+  static memory::Vbuf& emptied(memory::Vbuf& vbuf) {
+    vbuf.length = wire::kHeaderSize;
+    vbuf.control = false;
+    return vbuf;
+  }
   // Each packet piggybacks the ack and the credits, so no bare ack is due any more.
   [[gnu::always_inline]] void post(memory::Vbuf& vbuf) {
     if (vbuf.control || pool_.low() || !immediate_ || inbound_.received() != inbound_.consumed()) {
@@ -147,20 +155,25 @@ class TxQueue {
   void send_ack();
   bool has_sq_room();
   bool may_start_packet(bool has_credit);
+  // After may_start_packet(): an empty packet, and its greatest length.
+  std::pair<memory::Vbuf&, std::uint32_t> start_packet();
+  bool replace_spare();
 
   hca::SendPool& pool_;
   Counters& counters_;
   flow::ReceiveWindow& inbound_;
   hca::RcQp* qp_ = nullptr;
   flow::SendWindow window_;
-  Fifo<ibnem_op> ops_;  // not yet wholly in packets
+  Fifo<ibnem_op> ops_;
   std::uint32_t peer_id_ = 0;
   std::uint32_t packet_size_ = 0;
+  std::uint32_t direct_size_ = 0;
   [[no_unique_address]] RetransmitQueue retransmit_;
   std::uint8_t needs_ = 0;
   bool immediate_ : 1 = false;  // the peer's id and the window fit an immediate header
   bool stalled_ : 1 = false;    // the present stall has been counted
-  bool packing_ : 1 = false;    // the next credit is promised to a packet that is being packed
+  bool diverted_ : 1 = false;
+  bool packing_ : 1 = false;  // the next credit is promised to a packet that is being packed
 };
 
 }  // namespace ibnem::stream

@@ -56,8 +56,8 @@ constexpr auto kSettings = std::to_array<Setting>({
      "The small messages of a burst share packets. The last may then leave half a millisecond "
      "late."},
     {"UNEXPECTED_MAX_SIZE", Number{&Settings::unexpected_max_size, kKiB, 1024 * kGiB, true}, "128M",
-     "With more bytes than this waiting for their receives, a rank holds back the senders that it "
-     "is not waiting for."},
+     "With more bytes than this from other nodes waiting for their receives, a rank holds back the "
+     "senders that add to them."},
     {"UNEXPECTED_MAX_COUNT", Number{&Settings::unexpected_max_count, 1, 200000}, "100000",
      "The same, with more messages than this."},
     {"IDLE_SLEEP", &Settings::idle_sleep, "on",

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 
 #include "support/text.h"
 #include "transport/endpoint.h"
@@ -13,6 +14,7 @@ namespace {
 using ibnem::calling_thread;
 using ibnem::stream::BoundStream;
 using ibnem::transport::Endpoint;
+using ControlType = ibnem::wire::ControlMessage::Type;
 
 // Calls of this interface do not overlap, so whichever thread makes one is the calling thread.
 Endpoint& self(ibnem_endpoint* endpoint) ASSUMES(calling_thread) {
@@ -57,19 +59,37 @@ ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<ibnem_stream*> stre
   return nullptr;
 }
 
+// A link that trains or an adapter that resets takes some seconds. A node with no cable should not
+// keep the job for much longer.
 ibnem_status create(const ibnem_config& config, ibnem_endpoint*& endpoint, char* message) {
-  const auto fail = [&](ibnem_status status, const ibnem::Error& error) {
-    explain(ibnem::Log(config.rank, ibnem::host_name()), error, message);
-    return status;
-  };
+  using namespace std::chrono_literals;
+  const ibnem::Log log(config.rank, ibnem::host_name());
   auto settings = ibnem::transport::settle_settings(config.rank);
-  if (!settings) return fail(IBNEM_FAILED, settings.error());
-  auto selection = ibnem::verbs::select_ports(*settings, config.rank_on_node);
-  if (!selection) return fail(IBNEM_NO_ADAPTER, selection.error());
-  auto created = Endpoint::create(config, *settings, std::move(*selection));
-  if (!created) return fail(IBNEM_FAILED, created.error());
-  endpoint = created->release();
-  return IBNEM_OK;
+  if (!settings) {
+    explain(log, settings.error(), message);
+    return IBNEM_FAILED;
+  }
+  const std::chrono::seconds patience(
+      config.needs_network != 0 ? std::min<std::uint64_t>(settings->recovery_timeout, 10) : 0);
+  const ibnem::TimePoint deadline = ibnem::Clock::now() + patience;
+  for (bool first = true;; first = false) {
+    auto selection = ibnem::verbs::select_ports(*settings, config.rank_on_node);
+    auto created =
+        selection ? Endpoint::create(config, *settings, std::move(*selection)) : selection.error();
+    if (created) {
+      endpoint = created->release();
+      return IBNEM_OK;
+    }
+    const int code = created.error().code;
+    if ((code != ENETDOWN && code != EIO) || ibnem::Clock::now() >= deadline) {
+      explain(log, created.error(), message);
+      return selection ? IBNEM_FAILED : IBNEM_NO_ADAPTER;
+    }
+    if (first && config.rank == 0) {
+      log.say(ibnem::concat("waits up to ", patience.count(), " s for a port to come up."));
+    }
+    std::this_thread::sleep_for(100ms);
+  }
 }
 
 }  // namespace
@@ -145,6 +165,10 @@ ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card, int tag,
       message);
 }
 
+void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card) {
+  guarded([&] { self(endpoint).add_name_server(card); });
+}
+
 void ibnem_watch(ibnem_stream* stream, int on) {
   self(stream).watched = on != 0;
 }
@@ -160,8 +184,16 @@ void ibnem_close(ibnem_stream* stream, ibnem_closing how) {
   });
 }
 
-void ibnem_hold(ibnem_stream* stream, int on) {
-  guarded([&] { self(stream).hold(on != 0); });
+void ibnem_hold(ibnem_stream* stream, uint16_t context) {
+  guarded([&] { self(stream).steer({ControlType::kHold, context}); });
+}
+
+void ibnem_want(ibnem_stream* stream, uint16_t context, int32_t tag) {
+  guarded([&] { self(stream).steer({ControlType::kWant, context, static_cast<uint32_t>(tag)}); });
+}
+
+void ibnem_resume(ibnem_stream* stream, uint16_t context) {
+  guarded([&] { self(stream).steer({ControlType::kResume, context}); });
 }
 
 ibnem_sent ibnem_send_eager(ibnem_stream* stream, ibnem_eager_header header, const void* data,

@@ -53,9 +53,10 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
 Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
   const ControlGuard guard(control_.mutex);
   if (auto status = control_.open_adapters(); !status) {
-    return Error{concat("cannot start: ", status.error().message)};
+    return Error{concat("cannot start: ", status.error().message), status.error().code};
   }
   card_ = wire::encode_card(control_.cm.identity());
+  control_.directory.names.on_card_written();
   if (rank == 0) {
     const DataGuard data(shared_.mutex);
     if (auto warning = describe_lowered_srq(settings_, hcas_[0].srq.level)) log_.say(*warning);
@@ -139,6 +140,15 @@ Result<ibnem_stream*> Endpoint::connect(const char* card, int tag, void* context
   if (!remote) return Error{concat("cannot reach that port: ", remote.error().message)};
   const ControlGuard guard(control_.mutex);
   return &control_.directory.connect(*remote, tag, context, Clock::now());
+}
+
+void Endpoint::add_name_server(const char* card) {
+  auto server = wire::decode_card(card);
+  if (!server) return;  // a send to that rank will say what is wrong
+  const ControlGuard guard(control_.mutex);
+  control_.directory.names.add_server(*server);
+  const DataGuard data(shared_.mutex);
+  shared_.wakeup.request();
 }
 
 Duration Endpoint::rest(ibnem_activity activity) {

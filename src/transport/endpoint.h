@@ -20,6 +20,7 @@ class Endpoint : public ibnem_endpoint {
 
   Result<ibnem_stream*> open(const char* card, int rank, void* context) REQUIRES(calling_thread);
   Result<ibnem_stream*> connect(const char* card, int tag, void* context) REQUIRES(calling_thread);
+  void add_name_server(const char* card);
   Registrar& registrar() { return registrar_; }
 
   // Returns how long the caller should sleep.

@@ -111,6 +111,7 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
   if (auto status =
           check(ibv_query_port(device.context(), port.number, &attributes), "ibv_query_port");
       !status) {
+    port.training = status.error().code == EIO;
     return status;
   }
   wire::PortAddress& address = port.address;
@@ -133,7 +134,8 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
 
   Status gid = list_gids(device, attributes.gid_tbl_len, settings.gid_index, port);
   Status pkey = choose_pkey(device, attributes.pkey_tbl_len, settings.pkey, port);
-  if (attributes.state != IBV_PORT_ACTIVE) {
+  port.training = attributes.state != IBV_PORT_ACTIVE;
+  if (port.training) {
     return Error{attributes.state == IBV_PORT_DOWN
                      ? "its link is down"
                      : "it is not active; check that a subnet manager is running"};

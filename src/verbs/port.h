@@ -23,7 +23,8 @@ struct Port {
   std::uint8_t number = 0;
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;
-  std::string trouble;  // why it is not active
+  bool training = false;  // its link, subnet manager or adapter may yet bring it up
+  std::string trouble;    // why it is not active
 };
 
 Port query_port(const Device& device, std::uint8_t number, const Settings& settings);

@@ -1,6 +1,7 @@
 #include "verbs/selection.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <numeric>
 #include <utility>
 
@@ -22,10 +23,11 @@ bool names_port(std::string_view name, std::string_view port) {
   return name == port || name == port.substr(0, port.rfind(':'));
 }
 
-Error no_usable_port(std::string_view cause) {
+Error no_usable_port(std::string_view cause, bool may_pass = false) {
   return {concat("has no usable InfiniBand or RoCE port: ", cause,
                  ". To run without hardware, start the job under the software adapter: "
-                 "ibnem-sim -- mpiexec ...")};
+                 "ibnem-sim -- mpiexec ..."),
+          may_pass ? ENETDOWN : 0};
 }
 
 // For messages. An adapter whose ports sysfs does not list goes by its own name.
@@ -52,7 +54,8 @@ Status try_datagrams(const std::shared_ptr<Device>& device) {
 }
 
 std::vector<Candidate> survey(const std::vector<std::string>& names, const DeviceFilter& filter,
-                              const Settings& settings, std::vector<std::string>& passed_over) {
+                              const Settings& settings, std::vector<std::string>& passed_over,
+                              bool& resetting) {
   std::vector<Candidate> candidates;
   for (const std::string& name : names) {
     if (!filter.admits_some_of(name)) {
@@ -64,6 +67,7 @@ std::vector<Candidate> survey(const std::vector<std::string>& names, const Devic
     auto device = Device::open(name);
     if (!device) {
       passed_over.push_back(concat(name, ": ", device.error().message));
+      resetting = resetting || device.error().code == EIO;
     } else if ((*device)->context()->device->transport_type != IBV_TRANSPORT_IB ||
                (*device)->limits().max_srq == 0) {
       passed_over.push_back(concat(name, ": it lacks InfiniBand's transports or an SRQ"));
@@ -197,12 +201,14 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
   if (!names) return no_usable_port(names.error().message);
   Selection selection;
   const DeviceFilter filter(settings.devices);
-  std::vector<Candidate> candidates = survey(*names, filter, settings, selection.passed_over);
+  bool may_pass = false;
+  std::vector<Candidate> candidates =
+      survey(*names, filter, settings, selection.passed_over, may_pass);
   if (auto status = check_devices(*names, candidates, settings); !status) {
     return Error{concat("cannot use ", kSettingPrefix, "DEVICES: ", status.error().message, ".")};
   }
 
-  if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "));
+  if (candidates.empty()) return no_usable_port(join(selection.passed_over, "; "), may_pass);
 
   const auto standing = [&](const Candidate& candidate) {
     const Port& port = candidate.port;
@@ -220,6 +226,7 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
   const auto consider = [&](Candidate& candidate) -> std::string {
     const Port& port = candidate.port;
     if (std::string why = ruled_out(port, filter, settings); !why.empty()) return why;
+    may_pass = may_pass || port.training;
     if (selection.ports.empty() && !port.address.active) return port.trouble;
     return add(candidate, settings, selection);
   };
@@ -227,7 +234,7 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
     const std::string why = consider(candidate);
     if (!why.empty()) selection.passed_over.push_back(concat(candidate.port.name, ": ", why));
   }
-  if (selection.ports.empty()) return no_usable_port(join(selection.passed_over, "; "));
+  if (selection.ports.empty()) return no_usable_port(join(selection.passed_over, "; "), may_pass);
   return selection;
 }
 
@@ -237,8 +244,9 @@ void reject_absent_aliases(Configuration& configuration) {
   auto names = list_devices();
   if (!names) return;
   std::vector<std::string> unopened;
+  bool resetting = false;
   const auto admitted = [&] {
-    return survey(*names, DeviceFilter(settings.devices), settings, unopened);
+    return survey(*names, DeviceFilter(settings.devices), settings, unopened, resetting);
   };
   if (auto status = check_devices(*names, admitted(), settings); !status) {
     configuration.reject_alias("DEVICES", status.error().message);

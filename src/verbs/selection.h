@@ -39,6 +39,7 @@ struct Selection {
 
 // Every port that the settings allow, since only a peer shows which of them are of use.
 // `rank_on_node` spreads a node's processes over adapters that are equally near.
+// An error's code is ENETDOWN if a port is down or an adapter is resetting, which may pass.
 Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node);
 
 // MVAPICH2 job scripts travel between clusters, so where one names an adapter or a port that is

@@ -10,14 +10,16 @@ namespace ibnem::wire {
 
 // Both ends state these bits in the handshake, and use those that they share.
 inline constexpr std::uint16_t kFeatureReadDone = 1U << 0;
-inline constexpr std::uint16_t kAllFeatures = kFeatureReadDone;
+inline constexpr std::uint16_t kFeatureHold = 1U << 1;
+inline constexpr std::uint16_t kAllFeatures = kFeatureReadDone | kFeatureHold;
 
 // A control packet's payload is one or more of these.
 struct ControlMessage {
-  enum class Type : std::uint32_t { kReadDone };
+  enum class Type : std::uint16_t { kReadDone, kHold, kWant, kResume };
 
   Type type;
-  std::uint32_t token;  // the sender's name for the buffer that has been read
+  std::uint16_t context = 0;  // of all but kReadDone
+  std::uint32_t value = 0;    // the sender's token for a buffer that has been read, or a wanted tag
 };
 
 // The payload must hold more than `index` messages.
@@ -31,9 +33,12 @@ inline ControlMessage control_message(std::span<const std::byte> payload, std::s
 inline bool valid_control(std::span<const std::byte> payload, std::uint16_t features) {
   if (payload.size() % sizeof(ControlMessage) != 0) return false;
   for (std::size_t i = 0; i < payload.size() / sizeof(ControlMessage); ++i) {
-    if (control_message(payload, i).type != ControlMessage::Type::kReadDone) return false;
+    const ControlMessage::Type type = control_message(payload, i).type;
+    const unsigned needed =
+        type == ControlMessage::Type::kReadDone ? kFeatureReadDone : kFeatureHold;
+    if (type > ControlMessage::Type::kResume || (features & needed) == 0) return false;
   }
-  return (features & kFeatureReadDone) != 0;
+  return true;
 }
 
 }  // namespace ibnem::wire

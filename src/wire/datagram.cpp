@@ -1,6 +1,7 @@
 #include "wire/datagram.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "wire/port_list.h"
 
@@ -19,6 +20,7 @@ void transcribe(auto& codec, auto& d) {
   codec(d.refusal, d.group, d.rank, d.tag);
   codec(d.terms.buffer_size, d.terms.max_read, d.terms.window, d.terms.read_depth);
   codec(d.position, d.qpn, d.psn, d.current, d.serial, d.list_from, d.first_unknown);
+  if (d.type >= Type::kSeek) codec(d.subject);
 }
 
 bool names_an_address(const Identity& sender, Path path) {
@@ -31,10 +33,23 @@ bool valid(const Datagram& d) {
   constexpr std::uint32_t k24Bits = 1U << 24;
   const bool connects = d.type == Type::kRequest || d.type == Type::kReply;
   const bool workable = d.terms.buffer_size >= 256 && d.terms.window > 0 && d.terms.max_read > 0;
-  return d.type <= Type::kAcceptAlternate && d.kind <= StreamKind::kAccept &&
+  const bool subject_valid =
+      d.type != Type::kFound || valid(Identity{d.subject, d.sender.host, d.subject_ports});
+  return d.type <= Type::kFound && subject_valid && d.kind <= StreamKind::kAccept &&
          d.refusal <= Refusal::kBusy && valid(d.sender) && names_an_address(d.sender, d.path) &&
          d.lane < kMaxLanes && d.position.id <= PacketHeader::kConnectionIdMask &&
          d.qpn < k24Bits && d.psn < k24Bits && (workable || !connects);
+}
+
+// Those that work come first, and of them those that have changed most often.
+std::vector<std::uint8_t> most_telling_first(const std::vector<PortAddress>& ports) {
+  std::vector<std::uint8_t> order(ports.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](std::uint8_t a, std::uint8_t b) {
+    return std::pair(ports[a].active, ports[a].revision) >
+           std::pair(ports[b].active, ports[b].revision);
+  });
+  return order;
 }
 
 }  // namespace
@@ -45,11 +60,16 @@ std::vector<std::byte> encode(const Datagram& datagram, std::uint8_t mtu) {
   transcribe(writer, datagram);
   const std::vector<PortAddress>& ports = datagram.sender.ports;
   std::vector<std::uint8_t> order{datagram.path.local};
-  for (std::size_t step = 0; step < ports.size(); ++step) {
+  for (std::size_t step = 0; step < ports.size() && datagram.type != Type::kFound; ++step) {
     const std::size_t index = (datagram.list_from + step) % ports.size();
     if (index != datagram.path.local) order.push_back(index);
   }
-  write_ports(writer, ports, order, std::min<std::size_t>(kMaxDatagram, 128U << mtu));
+  const std::size_t room = std::min<std::size_t>(kMaxDatagram, 128U << mtu);
+  write_ports(writer, ports, order, room);
+  if (datagram.type == Type::kFound) {
+    write_ports(writer, datagram.subject_ports, most_telling_first(datagram.subject_ports), room);
+    if (writer.bytes().size() > room) writer.truncate(room);  // it lists no port, and is refused
+  }
   return writer.bytes();
 }
 
@@ -62,6 +82,7 @@ std::optional<Datagram> decode(std::span<const std::byte> bytes) {
   Datagram datagram;
   transcribe(reader, datagram);
   datagram.sender.ports = read_ports(reader);
+  if (datagram.type == Type::kFound) datagram.subject_ports = read_ports(reader);
   if (!reader.good() || !valid(datagram)) return {};
   return datagram;
 }

@@ -28,7 +28,16 @@ enum class Type : std::uint8_t {
   kPong,
   kProposeAlternate,
   kAcceptAlternate,
+  kMoved,
+  kMovedAck,
+  kSeek,
+  kFound,
 };
+
+// These belong to no stream.
+inline bool is_about_names(Type type) {
+  return type >= Type::kMoved;
+}
 
 enum class Refusal : std::uint8_t { kNone, kWrongCookie, kGone, kFinalizing, kBusy };
 
@@ -70,7 +79,7 @@ struct Position {
   bool operator==(const Position&) const = default;
 };
 
-// All types share one layout, with every field as its sender sees it.
+// Every field is as its sender sees it.
 struct Datagram {
   Type type = Type::kPing;
   std::uint64_t target_cookie = 0;
@@ -96,7 +105,11 @@ struct Datagram {
   std::uint32_t psn = 0;
 
   Path current;              // of the queue pair whose alternate is proposed
-  std::uint32_t serial = 0;  // of that proposal
+  std::uint32_t serial = 0;  // of that proposal, or of a move
+
+  // Only kSeek and kFound carry these: a third process's cookie, and as many of its ports as fit.
+  std::uint64_t subject = 0;
+  std::vector<PortAddress> subject_ports;
 
   bool operator==(const Datagram&) const = default;
 };

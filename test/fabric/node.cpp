@@ -59,6 +59,7 @@ std::string pattern(std::size_t size, unsigned seed) {
 Op& End::send(std::string data, bool packed) {
   Op& op = ops.emplace_back();
   sent += data;
+  op.order = order;
   op.data = std::move(data);
   if (packed) {
     op.packed_bytes = op.data.size();

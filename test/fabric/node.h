@@ -45,6 +45,7 @@ struct End {
   std::deque<Op> ops;
   bool ended = false;
   std::string cause;
+  ibnem_order order = IBNEM_TRAFFIC;  // of its sends
 };
 
 class Node {

@@ -160,7 +160,7 @@ TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
   Node c(2, impatient);
   Node silent(3, impatient);
   End& to_b = a.to(b);
-  End& watched = silent.to(b);
+  const End& watched = silent.to(b);
   ASSERT_TRUE(exchange(a, c));
   const Source source(b.to(a), pattern(100000, 1));
   ASSERT_TRUE(run_until({&a, &b}, [&] {
@@ -168,7 +168,7 @@ TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
     return b.counter("async_events") >= 2 && to_b.ops.back().result == IBNEM_PENDING;
   }));
   const Op& get = to_b.get(source.remote);
-  ASSERT_TRUE(run_until({&a, &silent}, [&] { return to_b.ended && watched.ended; }));
+  ASSERT_TRUE(run_until({&a, &silent}, [&] { return to_b.ended; }));
   EXPECT_EQ(get.result, IBNEM_FAILED);
   EXPECT_EQ(to_b.ops[to_b.ops.size() - 2].result, IBNEM_FAILED);
   EXPECT_NE(to_b.cause.find("gave up on rank 1"), std::string::npos) << to_b.cause;
@@ -176,6 +176,8 @@ TEST(CutOff, APeerIsGivenUpForGoodAndOthersAreNot) {
 
   ASSERT_TRUE(run_until({&a, &b}, [&] { return b.ends[0].ended; })) << "once its ports are back";
   EXPECT_NE(b.ends[0].cause.find("given it up"), std::string::npos) << b.ends[0].cause;
+  silent.poll();
+  EXPECT_FALSE(watched.ended) << "it only waited";
 }
 
 }  // namespace

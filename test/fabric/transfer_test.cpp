@@ -89,17 +89,19 @@ TEST(Transfer, ABurstSharesPacketsAndItsTailNeedsNoPoll) {
   EXPECT_GT(a.counter("messages_coalesced"), 0U);
 }
 
-TEST(Transfer, AHeldSenderGetsNoCreditsBack) {
-  Node a(0, {{"CREDITS", "8"}});
+TEST(Transfer, AHeldSenderKeepsItsMessagesAndGoesOnWithNoPoll) {
+  Node a(0);
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  ibnem_hold(b.to(a).stream, 1);
-  for (unsigned i = 0; i < 20; ++i) a.to(b).send(pattern(100, i));
-  ASSERT_TRUE(run_until({&a, &b}, [&] { return b.to(a).received.size() == 900; }));
-  EXPECT_FALSE(run_until(
-      {&a, &b}, [&] { return a.counter("packets_sent") > 9; }, std::chrono::milliseconds(100)));
+  const std::uint64_t received = a.counter("packets_received");
   ibnem_hold(b.to(a).stream, 0);
-  EXPECT_TRUE(exchange(a, b));
+  ASSERT_TRUE(run_until({&a}, [&] { return a.counter("packets_received") > received; }));
+  const std::uint64_t sent = a.counter("packets_sent");
+  a.to(b).order = IBNEM_MESSAGE;
+  for (unsigned i = 0; i < 20; ++i) EXPECT_EQ(a.to(b).send(pattern(100, i)).result, IBNEM_PENDING);
+  EXPECT_EQ(a.counter("packets_sent"), sent);
+  ibnem_resume(b.to(a).stream, 0);
+  ASSERT_TRUE(run_until({&b}, [&] { return b.to(a).received == a.to(b).sent; }));
 }
 
 TEST(Transfer, AWaitingRankSleepsAndStillReceives) {
@@ -190,7 +192,10 @@ TEST(Transfer, AFinishedGetTellsItsSenderThroughAHeldStreamAndWithNoPoll) {
   Node a(0, {{"CREDITS", "2"}});
   Node b(1);
   ASSERT_TRUE(exchange(a, b));
-  ibnem_hold(b.to(a).stream, 1);
+  const std::uint64_t received = a.counter("packets_received");
+  ibnem_hold(b.to(a).stream, 0);
+  ASSERT_TRUE(run_until({&a}, [&] { return a.counter("packets_received") > received; }));
+  a.to(b).order = IBNEM_MESSAGE;
   for (unsigned i = 0; i < 5; ++i) a.to(b).send(pattern(100, i));
   Source source(b.to(a), pattern(300000, 1));
   for (source.remote.token = 0; source.remote.token < 3; ++source.remote.token) {
@@ -198,8 +203,21 @@ TEST(Transfer, AFinishedGetTellsItsSenderThroughAHeldStreamAndWithNoPoll) {
   }
   ASSERT_TRUE(run_until({&b}, [&] { return b.to(a).tokens_read.size() == 3; }));
   EXPECT_LT(b.to(a).received.size(), a.to(b).sent.size());
-  ibnem_hold(b.to(a).stream, 0);
+  ibnem_resume(b.to(a).stream, 0);
   EXPECT_TRUE(exchange(a, b));
+}
+
+// Under ThreadSanitizer.
+TEST(Transfer, CountersMayBeReadWhileAnotherThreadRegisters) {
+  Node a(0);
+  Node b(1);
+  ASSERT_TRUE(exchange(a, b));
+  std::thread reader([&] {
+    EXPECT_TRUE(run_until(
+        {}, [&] { return a.counter("regcache_hits") + a.counter("regcache_misses") >= 20; }));
+  });
+  for (int i = 0; i < 20; ++i) EXPECT_TRUE(get_checked(a, b, 100000));
+  reader.join();
 }
 
 TEST(Transfer, ManyGetsWaitTheirTurn) {

@@ -3,6 +3,7 @@
 #define TEST_MPI_COMMON_H
 
 #include <mpi.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,6 +102,17 @@ static inline double now(void) {
 static inline void pause_for(double seconds) {
   struct timespec rest = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
   while (nanosleep(&rest, &rest) != 0) continue;
+}
+
+/* As a debugger or a scheduler would. The timer repeats, in case it fires too early. */
+static inline void stop_for(double seconds) {
+  struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
+  const struct timespec span = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
+  timer_t timer = NULL;
+  CHECK(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0);
+  CHECK(timer_settime(timer, 0, &(struct itimerspec){span, span}, NULL) == 0);
+  raise(SIGSTOP);
+  timer_delete(timer);
 }
 
 static inline int count_mappings(void) {

@@ -1,6 +1,5 @@
 /* Rank 1 becomes unreachable. Requests that involve it must end in an error, and the others must
  * be able to go on. */
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,19 +10,25 @@
 enum { kVictim = 1, kLarge = 1 << 20, kWildcardTag = 50 };
 
 static void expect_failure(MPI_Request* request) {
-  CHECK(error_class(MPI_Wait(request, MPI_STATUS_IGNORE)) == MPIX_ERR_PROC_FAILED);
+  char text[MPI_MAX_ERROR_STRING];
+  int length = 0;
+  const int code = MPI_Wait(request, MPI_STATUS_IGNORE);
+  CHECK(error_class(code) == MPIX_ERR_PROC_FAILED);
+  MPI_Error_string(code, text, &length);
+  CHECK(strstr(text, "rocess failed") != NULL && strstr(text, "Unknown error class") == NULL);
 }
 
 /* To a peer that is known to be lost, in each mode, size and shape. */
 static void expect_sends_to_fail(char* buffer) {
   int (*const modes[])(const void*, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request*) = {
       MPI_Isend, MPI_Issend, MPI_Irsend};
-  for (int i = 0; i < 3 * 4; ++i) {
+  const int lengths[] = {0, 4, 4, kLarge / 2, kLarge / 2};
+  for (int i = 0; i < 3 * 5; ++i) {
     MPI_Datatype type;
     MPI_Request request;
-    MPI_Type_vector(i % 2 ? 4 : kLarge / 2, 1, 1 + i / 2 % 2, MPI_BYTE, &type);
+    MPI_Type_vector(lengths[i % 5], 1, 1 + i % 5 % 2, MPI_BYTE, &type);
     MPI_Type_commit(&type);
-    int code = modes[i / 4](buffer, 1, type, kVictim, 0, WORLD, &request);
+    int code = modes[i / 5](buffer, 1, type, kVictim, 0, WORLD, &request);
     if (code == MPI_SUCCESS) code = MPI_Wait(&request, MPI_STATUS_IGNORE);
     CHECK(error_class(code) == MPIX_ERR_PROC_FAILED);
     MPI_Type_free(&type);
@@ -39,7 +44,7 @@ static void survivors_talk(MPI_Request* wildcard) {
 }
 
 /* Rank 0 has every kind of request open with the victim. Rank 2 only ever received from it, and
- * rank 3 waits for it without ever having been in touch. */
+ * rank 3 first sends to it once it has gone. */
 static void lose_a_peer(void (*vanish)(void)) {
   static char buffers[6][kLarge];
   MPI_Request requests[6];
@@ -68,6 +73,10 @@ static void lose_a_peer(void (*vanish)(void)) {
   } else {
     if (rank == 2) receive_checked(8, kVictim, 0, WORLD);
     MPI_Irecv(buffers[0], 8, MPI_BYTE, kVictim, 0, WORLD, &requests[0]);
+    if (rank == 3) {
+      pause_for(1.2);
+      CHECK(error_class(MPI_Ssend(NULL, 0, MPI_BYTE, kVictim, 0, WORLD)) == MPIX_ERR_PROC_FAILED);
+    }
     expect_failure(&requests[0]);
   }
   survivors_talk(&wildcard);
@@ -123,6 +132,80 @@ static void killed_in_all_to_all(void) {
   if (rank == 0) printf("the survivors went on\n");
 }
 
+enum Epoch { kFence, kStart, kPost, kLock, kLockedBefore, kLockAll, kEpochs };
+
+static void expect_lost(int code) {
+  CHECK(error_class(code) == MPIX_ERR_PROC_FAILED);
+}
+
+static void lose_a_target(MPI_Win windows[kEpochs], MPI_Group victim) {
+  static char buffers[kEpochs][kLarge];
+  MPI_Request gets[2];
+  MPI_Request cancelled;
+  int done = 0;
+  MPI_Win_start(victim, 0, windows[kStart]);
+  MPI_Win_post(victim, 0, windows[kPost]);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, kVictim, 0, windows[kLock]);
+  MPI_Win_lock_all(0, windows[kLockAll]);
+  MPI_Isend(buffers[0], 1000, MPI_BYTE, kVictim, 0, WORLD, &cancelled);
+  MPI_Cancel(&cancelled);
+  MPI_Rget(buffers[kLock], 8, MPI_BYTE, kVictim, 0, 8, MPI_BYTE, windows[kLock], &gets[0]);
+  MPI_Rget(buffers[kLockedBefore], kLarge, MPI_BYTE, kVictim, 0, kLarge, MPI_BYTE,
+           windows[kLockedBefore], &gets[1]);
+  MPI_Get(buffers[kFence], 8, MPI_BYTE, kVictim, 0, 8, MPI_BYTE, windows[kFence]);
+  MPI_Put(buffers[kStart], kLarge, MPI_BYTE, kVictim, 0, kLarge, MPI_BYTE, windows[kStart]);
+  MPI_Accumulate(buffers[kLockAll], 1, MPI_INT, kVictim, 0, 1, MPI_INT, MPI_SUM, windows[kLockAll]);
+
+  expect_lost(MPI_Win_flush(kVictim, windows[kLockedBefore]));
+  for (int i = 0; i < 2; ++i) expect_failure(&gets[i]);
+  expect_failure(&cancelled);
+  expect_lost(MPI_Put(buffers[kLock], 8, MPI_BYTE, kVictim, 0, 8, MPI_BYTE, windows[kLock]));
+  expect_lost(MPI_Win_flush_local(kVictim, windows[kLock]));
+  expect_lost(MPI_Win_unlock(kVictim, windows[kLock]));
+  expect_lost(MPI_Win_flush_all(windows[kLockAll]));
+  expect_lost(MPI_Win_unlock_all(windows[kLockAll]));
+  expect_lost(MPI_Win_complete(windows[kStart]));
+  expect_lost(MPI_Win_test(windows[kPost], &done));
+  expect_lost(MPI_Win_wait(windows[kPost]));
+
+  MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, windows[kLock]);
+  MPI_Get(buffers[kLock], kLarge, MPI_BYTE, 2, 0, kLarge, MPI_BYTE, windows[kLock]);
+  CHECK(MPI_Win_unlock(2, windows[kLock]) == MPI_SUCCESS && matches(buffers[kLock], kLarge, 2));
+}
+
+/* Rank 0 has an epoch of every kind open with the victim, and afterwards still reads from rank 2.
+ */
+static void killed_as_target(void) {
+  MPI_Win windows[kEpochs];
+  MPI_Group everyone;
+  MPI_Group victim;
+  char* exposed = filled(kLarge, rank);
+  char word[8];
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  MPI_Comm_group(WORLD, &everyone);
+  MPI_Group_incl(everyone, 1, (int[]){kVictim}, &victim);
+  for (int epoch = 0; epoch < kEpochs; ++epoch) {
+    MPI_Win_create(exposed, kLarge, 1, MPI_INFO_NULL, WORLD, &windows[epoch]);
+    MPI_Win_set_errhandler(windows[epoch], MPI_ERRORS_RETURN);
+  }
+  MPI_Win_fence(0, windows[kFence]);
+  MPI_Win_lock(MPI_LOCK_SHARED, kVictim, 0, windows[kLockedBefore]);
+  MPI_Get(word, 8, MPI_BYTE, kVictim, 0, 8, MPI_BYTE, windows[kLockedBefore]);
+  CHECK(MPI_Win_flush(kVictim, windows[kLockedBefore]) == MPI_SUCCESS);
+  MPI_Barrier(WORLD);
+  pause_for(rank == kVictim ? 0.2 : 0.5);
+  if (rank == kVictim) die();
+  if (rank == 0) {
+    lose_a_target(windows, victim);
+    for (int peer = 2; peer < ranks; ++peer) send_checked(8, peer, 0, WORLD);
+  } else {
+    receive_checked(8, 0, 0, WORLD);
+    expect_lost(MPI_Ssend(NULL, 0, MPI_BYTE, kVictim, 0, WORLD));
+  }
+  CHECK(MPI_Win_fence(0, windows[kFence]) != MPI_SUCCESS);
+  if (rank == 0) printf("the survivors went on\n");
+}
+
 /* Computing for several timeouts, with and without a connection, is not being dead. */
 static void slow(void) {
   if (rank == 0) {
@@ -152,6 +235,7 @@ int main(int argc, char** argv) {
   if (argc > 1 && strstr(argv[1], "killed") != NULL) hide_from_launcher();
   const Scenario scenarios[] = {{"killed", killed}, {"killed-in-all-to-all", killed_in_all_to_all},
                                 {"exits", exits},   {"cut-off", cut_off},
-                                {"slow", slow},     {NULL, NULL}};
+                                {"slow", slow},     {"killed-as-target", killed_as_target},
+                                {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

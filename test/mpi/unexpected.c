@@ -132,11 +132,100 @@ static void overflow(void) {
   CHECK(MPI_Wait(&last, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 }
 
+/* A receive for the flooder's last word is posted all along. */
+static void stop_posted(void) {
+  MPI_Request stop = MPI_REQUEST_NULL;
+  if (rank == 0) MPI_Irecv(NULL, 0, MPI_INT, 1, kLast, MPI_COMM_WORLD, &stop);
+  bounded(1 << 20, 1024);
+  if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, kLast, MPI_COMM_WORLD);
+  MPI_Wait(&stop, MPI_STATUS_IGNORE);
+}
+
+/* Far more is on its way than MPICH has requests, and all of it comes in one poll. */
+static void fan_in(void) {
+  enum { kMessages = 150000 };
+  int next[8] = {0};
+  for (int peer = 1; peer < ranks; ++peer) {
+    if (rank == 0) receive_checked(8, peer, 0, MPI_COMM_WORLD);
+    if (rank == peer) send_checked(8, 0, 0, MPI_COMM_WORLD);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank != 0 && rank != 2) send_flood(kMessages, 4);
+  if (rank == 0) pause_for(1.5);
+  wait_for_third_rank(2.5);
+  for (int left = rank == 0 ? (ranks - 2) * kMessages : 0; left > 0; --left) {
+    MPI_Status status;
+    int number = -1;
+    MPI_Recv(&number, 1, MPI_INT, MPI_ANY_SOURCE, kFlood, MPI_COMM_WORLD, &status);
+    CHECK(number == next[status.MPI_SOURCE]++);
+  }
+}
+
+/* Replies, locks, collectives, rendezvous and cancels all pass the messages that rank 1 must keep,
+ * and so does rank 2, which adds nothing to the queue. */
+static void behind(void) {
+  enum { kMessages = 20000, kBytes = 16000, kLarge = 1 << 20 };
+  static MPI_Request sends[kMessages];
+  char* exposed = filled(kLarge, rank);
+  char* got = filled(kLarge, 99);
+  MPI_Win window;
+  MPI_Comm other;
+  MPI_Comm_dup(MPI_COMM_WORLD, &other);
+  MPI_Win_create(exposed, kLarge, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  const long before = peak_mib();
+  for (int i = 0; rank == 1 && i < kMessages; ++i) {
+    MPI_Isend(exposed, kBytes, MPI_BYTE, 0, kFlood, MPI_COMM_WORLD, &sends[i]);
+  }
+  for (int turn = 0; turn < 4; ++turn) {
+    MPI_Win_fence(0, window);
+    if (rank == 0) MPI_Get(got, kLarge, MPI_BYTE, 1, 0, kLarge, MPI_BYTE, window);
+    MPI_Win_fence(MPI_MODE_NOSUCCEED, window);
+    CHECK(rank != 0 || matches(got, kLarge, 1));
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+    MPI_Get(got, kLarge, MPI_BYTE, 0, 0, kLarge, MPI_BYTE, window);
+    MPI_Win_unlock(0, window);
+    CHECK(matches(got, kLarge, 0));
+    for (int from = 1; from <= 2; ++from) {
+      if (rank == from) send_checked(kLarge, 0, turn, other);
+      if (rank == 0) receive_checked(kLarge, from, turn, other);
+    }
+  }
+  if (rank == 1) {
+    MPI_Request request;
+    MPI_Status status;
+    int cancelled = 0;
+    MPI_Isend(exposed, kLarge, MPI_BYTE, 0, 0, other, &request);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, &status);
+    MPI_Test_cancelled(&status, &cancelled);
+    CHECK(cancelled);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  CHECK(rank != 0 || peak_mib() - before < 150); /* the flood is 305 MiB */
+  for (int i = 0; rank <= 1 && i < kMessages; ++i) {
+    if (rank == 1) MPI_Wait(&sends[i], MPI_STATUS_IGNORE);
+    if (rank == 0) MPI_Recv(got, kBytes, MPI_BYTE, 1, kFlood, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  CHECK(matches(got, kBytes, rank == 0));
+  MPI_Win_free(&window);
+  MPI_Comm_free(&other);
+  free(exposed);
+  free(got);
+}
+
+/* Rank 0 waits for rank 2, which waits for the end of the flood: it needs all of it buffered. */
+static void round_about(void) {
+  enum { kMessages = 8000 };
+  if (rank == 1) send_flood(kMessages, 8);
+  if (rank != 0) (rank == 1 ? send_checked : receive_checked)(8, 3 - rank, 0, MPI_COMM_WORLD);
+  wait_for_third_rank(0);
+  if (rank == 0) receive_flood(kMessages, 8);
+}
+
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {{"gibibyte", gibibyte},
-                                {"millions", millions},
-                                {"awaited", awaited},
-                                {"overflow", overflow},
-                                {NULL, NULL}};
+  const Scenario scenarios[] = {
+      {"gibibyte", gibibyte}, {"millions", millions},       {"awaited", awaited},
+      {"overflow", overflow}, {"stop-posted", stop_posted}, {"fan-in", fan_in},
+      {"behind", behind},     {"round-about", round_about}, {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

@@ -5,6 +5,7 @@ nodist_test_unit_unit_tests_SOURCES = test/unit/unity.cpp
 EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/configuration_test.cpp \
 	test/unit/flow_test.cpp \
+	test/unit/held_sends_test.cpp \
 	test/unit/memory_test.cpp \
 	test/unit/property.h \
 	test/unit/rdma_queue_test.cpp \

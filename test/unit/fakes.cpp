@@ -127,8 +127,7 @@ Host::Host(std::uint32_t send_vbufs)
       wakeup(std::move(*EventFd::create())),
       shared(config(*this), settings, {kVbufSize, send_vbufs, 1}, wakeup),
       receive_pool_({kVbufSize, 64, 1}) {
-  memory::VbufPool& send_pool = shared.send_pool.vbufs();
-  send_pool.add(std::move(*memory::Slab::create(send_pool.shape(), {})));
+  shared.send_pool.add(std::move(*memory::Slab::create(shared.send_pool.vbufs().shape(), {})));
   receive_pool_.add(std::move(*memory::Slab::create(receive_pool_.shape(), {})));
   for (unsigned adapter = 0; adapter < mrs_.size(); ++adapter) {
     mrs_[adapter] = {.pd = &adapters.domains[adapter], .lkey = 10 + adapter};
@@ -136,8 +135,19 @@ Host::Host(std::uint32_t send_vbufs)
 }
 
 Op& Host::send(stream::BoundStream& stream, std::string data, bool packed) {
-  as_caller();
+  return submit(stream, ops_.emplace_back(), std::move(data), packed);
+}
+
+Op& Host::send_message(stream::BoundStream& stream, std::string data, std::uint16_t context,
+                       bool packed) {
   Op& op = ops_.emplace_back();
+  op.order = IBNEM_MESSAGE;
+  op.context = context;
+  return submit(stream, op, std::move(data), packed);
+}
+
+Op& Host::submit(stream::BoundStream& stream, Op& op, std::string data, bool packed) {
+  as_caller();
   op.data = std::move(data);
   op.header = op.data.data();
   (packed ? op.packed_bytes : op.header_bytes) = op.data.size();

@@ -95,6 +95,9 @@ class Host {
 
   // `packed` has all of it come from the pack upcall.
   Op& send(stream::BoundStream& stream, std::string data, bool packed = false);
+  // One that the peer can hold back.
+  Op& send_message(stream::BoundStream& stream, std::string data, std::uint16_t context,
+                   bool packed = false);
   // Into memory that is registered with these adapters.
   Op& get(stream::BoundStream& stream, const ibnem_remote_buffer& remote, unsigned on_adapters = 1);
   void close(stream::BoundStream& stream, ibnem_closing how);
@@ -126,6 +129,8 @@ class Host {
   ibnem_binding binding = IBNEM_BOUND;
 
  private:
+  static Op& submit(stream::BoundStream& stream, Op& op, std::string data, bool packed);
+
   std::list<Op> ops_;
   memory::VbufPool receive_pool_;
   std::array<ibv_mr, wire::kMaxAdapters> mrs_{};

@@ -140,6 +140,16 @@ TEST(SendQueueEntries, UnsignaledRequestsNeverExhaustTheBudget) {
   });
 }
 
+TEST(SendQueueEntries, StuckPairsLeaveRoomForOneThatIsNot) {
+  CqBudget budget{64};
+  std::deque<SendQueueEntries> stuck;
+  for (int i = 0; i < 16; ++i) {
+    for (SendQueueEntries& pair = stuck.emplace_back(32, budget); pair.has_room();)
+      pair.take(false);
+  }
+  EXPECT_TRUE(SendQueueEntries(32, budget).has_room());
+}
+
 TEST(Burst, EndsAtAPollOrAPause) {
   const TimePoint start{1s};
   Burst burst;

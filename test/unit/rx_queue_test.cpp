@@ -89,23 +89,18 @@ TEST_F(RxQueue, AFirstPacketConfirmsTheHandshake) {
   EXPECT_TRUE(path.take_events().confirmed);
 }
 
-TEST_F(RxQueue, WhileHeldItDeliversAndWithholdsCredits) {
-  as_caller();
+TEST_F(RxQueue, TellsAWantOnceUntilTheNextHold) {
+  using enum wire::ControlMessage::Type;
   hca::RcQp& qp = connect();
-  stream.hold(true);
-  for (std::uint32_t i = 0; i < 4; ++i) arrive(qp, {kData, i}, "x");
-  host.deliver();
-  host.on_timer();
-  EXPECT_EQ(app.received, "xxxx");
-  EXPECT_EQ(last_ack(qp), std::pair(4, 0));
-  stream.hold(false);
-  EXPECT_EQ(last_ack(qp), std::pair(4, 4));
+  const wire::ControlMessage hold{kHold, 3};
+  const wire::ControlMessage want{kWant, 3, 7};
+  for (const auto message : {hold, want, want, hold, want}) stream.steer(message);
+  EXPECT_THAT(take_payloads(qp),
+              ElementsAre(control(hold), control(want), control(hold), control(want)));
 }
 
-TEST_F(RxQueue, AControlPacketPassesAFullWindowThatIsHeld) {
-  as_caller();
+TEST_F(RxQueue, AControlPacketPassesAFullWindow) {
   hca::RcQp& qp = connect();
-  stream.hold(true);
   for (std::uint32_t i = 0; i < 4; ++i) arrive(qp, {kData, i}, "x");
   for (int copy = 0; copy < 2; ++copy) {
     arrive(qp, {kControl | wire::PacketHeader::kAckNow, 4}, read_done(7) + read_done(8));

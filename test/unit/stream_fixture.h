@@ -58,9 +58,11 @@ class OneStream : public testing::Test {
   void acknowledge(hca::RcQp& qp, std::uint32_t received, std::uint32_t consumed) {
     arrive(qp, {0, 0, received, consumed});
   }
-  static std::string read_done(std::uint32_t token) {
-    wire::ControlMessage message{wire::ControlMessage::Type::kReadDone, token};
+  static std::string control(wire::ControlMessage message) {
     return {reinterpret_cast<char*>(&message), sizeof message};
+  }
+  static std::string read_done(std::uint32_t token) {
+    return control({wire::ControlMessage::Type::kReadDone, 0, token});
   }
 
   // What has been posted since the last call.

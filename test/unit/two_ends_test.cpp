@@ -139,18 +139,20 @@ std::string any_bytes(std::mt19937& random, std::size_t most) {
   return bytes;
 }
 
+using Control = wire::ControlMessage::Type;
+
 void act(End& end, const End& other, Work& work, std::mt19937& random) {
   as_caller();
   const unsigned choice = random() % 16;
   if (choice < 4) {
     work.sends.push_back(
-        &end.host.send(*end.app(other).stream, any_bytes(random, 600), choice == 0));
+        &end.host.send_message(*end.app(other).stream, any_bytes(random, 600), 0, choice == 0));
     work.sent += work.sends.back()->data;
   } else if (choice == 4) {
     const std::string& source = work.sources.emplace_back(any_bytes(random, 2000));
     work.gets.push_back(&end.host.get(*end.app(other).stream, describe(source, work.gets.size())));
   } else if (choice == 5) {
-    end.app(other).stream->hold(random() % 2 == 0);
+    end.app(other).stream->steer({random() % 2 == 0 ? Control::kHold : Control::kResume});
   } else if (choice < 12) {
     end.host.deliver();
   }
@@ -202,8 +204,8 @@ TEST(TwoEnds, EverythingArrivesOnceAndInOrderAndThenBothClose) {
     }
     App& at_a = a.app(b);
     App& at_b = b.app(a);
-    at_a.stream->hold(false);
-    at_b.stream->hold(false);
+    at_a.stream->steer({Control::kResume});
+    at_b.stream->steer({Control::kResume});
     ASSERT_TRUE(run_until([&] {
       return at_a.received.size() >= of_b.sent.size() && at_b.received.size() >= of_a.sent.size() &&
              at_a.tokens_read.size() >= of_b.gets.size() &&

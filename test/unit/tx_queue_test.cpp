@@ -1,4 +1,6 @@
 // The sending half of a stream. The window is 4 packets of 256 bytes, header included.
+#include <poll.h>
+
 #include "stream_fixture.h"
 
 namespace ibnem::fake {
@@ -154,6 +156,63 @@ TEST_F(TxQueueOnATinyPool, AsksForAnAckAndLeavesTheLastVbufToAcks) {
   host.complete(qp, ack);
   acknowledge(qp, 2, 2);
   EXPECT_THAT(take_payloads(qp), ElementsAre("2"));
+}
+
+// Other streams, whose peers acknowledge nothing, have taken all that they can.
+class TxQueueBesideStuckPeers : public OneStream {
+ protected:
+  void take_vbufs(bool reserved_too) {
+    const DataGuard guard(host.shared.mutex);
+    hca::SendPool& pool = host.shared.send_pool;
+    while (reserved_too ? pool.has_reserved_vbuf() : pool.has_packet_vbuf())
+      taken.push_back(&pool.acquire());
+  }
+
+  std::vector<memory::Vbuf*> taken;
+};
+
+TEST_F(TxQueueBesideStuckPeers, SendsOnePacketAtATimeFromTheReserve) {
+  hca::RcQp& qp = connect();
+  take_vbufs(false);
+  for (const char* text : {"0", "1"}) host.send(stream, text);
+  const auto posted = take_posted(qp);
+  ASSERT_EQ(posted.size(), 1U);
+  EXPECT_TRUE(posted[0].header().has(wire::PacketHeader::kAckNow));
+  acknowledge(qp, 1, 1);
+  EXPECT_THAT(take_payloads(qp), ElementsAre("1"));
+}
+
+TEST_F(TxQueueBesideStuckPeers, AndThenInlineFromASpareWhichAnotherAdapterCanReplay) {
+  host.adapters.max_inline = 144;
+  hca::RcQp& qp = connect();
+  take_vbufs(true);
+  host.send(stream, std::string(128, 'a') + std::string(100, 'b'));
+  EXPECT_THAT(take_payloads(qp), ElementsAre(std::string(128, 'a')));
+  acknowledge(qp, 1, 1);
+  EXPECT_THAT(take_payloads(qp), ElementsAre(std::string(100, 'b')));
+
+  retire(qp);
+  host.adapters.max_inline = 0;
+  hca::RcQp& other = connect(0, {kPeerId, 1, 1});
+  EXPECT_THAT(take_payloads(other), IsEmpty());
+  memory::release(*taken.back());
+  host.on_timer();
+  EXPECT_THAT(take_payloads(other), ElementsAre(std::string(100, 'b')));
+}
+
+TEST(SendPool, AsksToGrowAgainIfItRunsShortWhileItIsBeingGrown) {
+  auto event = EventFd::create();
+  Wakeup grower(*event);
+  const memory::PoolShape shape{256, 16, 8};
+  hca::SendPool pool(shape, grower);
+  pollfd woken{event->fd(), POLLIN, 0};
+  ASSERT_TRUE(pool.take_growth_request());
+  pool.add(memory::Slab::create_unpinned(shape));
+  while (pool.has_packet_vbuf()) pool.acquire();
+  EXPECT_EQ(poll(&woken, 1, 0), 0);
+  pool.grow_if_low();
+  EXPECT_EQ(poll(&woken, 1, 0), 1);
+  EXPECT_TRUE(pool.take_growth_request());
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ bool abridges(const Identity& heard, Identity told) {
 
 Datagram any_datagram(std::mt19937& random, std::size_t ports) {
   Datagram datagram;
-  datagram.type = static_cast<Type>(random() % 11);
+  datagram.type = static_cast<Type>(random() % 13);
   datagram.sender = any_identity(random, ports);
   datagram.target_cookie = random();
   datagram.path.local = random() % ports;
@@ -68,6 +68,19 @@ TEST(Datagram, FitsAnyMtuAndSurvivesTheRoundTripAndNoTruncation) {
   });
 }
 
+TEST(Datagram, TellsOfAThirdProcess) {
+  for_all_seeds([](std::mt19937& random) {
+    Datagram datagram = any_datagram(random, 1 + random() % kMaxPorts);
+    datagram.type = Type::kFound;
+    datagram.subject = random();
+    datagram.subject_ports = any_identity(random, 1 + random() % kMaxPorts).ports;
+    EXPECT_LE(encode(datagram, kMtu256).size(), 256U);
+    const Datagram heard = decode(encode(datagram)).value_or(Datagram{});
+    EXPECT_TRUE(abridges({heard.subject, {}, heard.subject_ports},
+                         {datagram.subject, {}, datagram.subject_ports}));
+  });
+}
+
 TEST(Datagram, ListsItsOwnPortAndTheOneAskedFor) {
   for_all_seeds([](std::mt19937& random) {
     const Datagram datagram = any_datagram(random, kMaxPorts);
@@ -84,7 +97,7 @@ TEST(Datagram, RefusesAnotherVersionAndFieldsOutOfRange) {
   bytes[4] = std::byte{kVersion + 1};
   EXPECT_FALSE(decode(bytes));
   for (auto* spoil : std::initializer_list<void (*)(Datagram&)>{
-           [](Datagram& d) { d.type = static_cast<Type>(11); },
+           [](Datagram& d) { d.type = static_cast<Type>(15); },
            [](Datagram& d) { d.path.local = 2; },
            [](Datagram& d) { d.path.local_bits = 128; },
            [](Datagram& d) { d.lane = kMaxLanes; },

@@ -7,7 +7,9 @@ EXTRA_test_unit_connection_connection_tests_SOURCES = \
 	test/unit/connection/control_plane_test.cpp \
 	test/unit/connection/directory_test.cpp \
 	test/unit/connection/handshake_test.cpp \
+	test/unit/connection/liveness_test.cpp \
 	test/unit/connection/migration_test.cpp \
+	test/unit/connection/name_service_test.cpp \
 	test/unit/connection/network.cpp \
 	test/unit/connection/network.h \
 	test/unit/connection/paths_test.cpp \

@@ -249,18 +249,64 @@ TEST_F(GivingUp, APathThatPassesHandshakesAndLosesDataDoesNotRestartTheClock) {
   EXPECT_THAT(app.ended.value_or(""), HasSubstr("no path to it has worked for 60 s"));
 }
 
-TEST_F(GivingUp, APeerThatNeverConnectedIsMissedOnlyIfItIsWatched) {
+TEST_F(GivingUp, APeerThatIsOnlyWaitedForIsWarnedOfOnceIfItIsWatched) {
   Node& c = add();
   Node& d = add();
   const fake::App& alive = a.open(b);
-  const fake::App& dead = a.open(c);
+  const fake::App& silent = a.open(c);
   const fake::App& unwatched = a.open(d);
-  alive.stream->watched = dead.stream->watched = true;
+  alive.stream->watched = silent.stream->watched = true;
   unwatched.stream->watched = false;
   c.stopped = d.stopped = true;
-  advance(80s);
-  EXPECT_TRUE(dead.ended && !alive.ended && !unwatched.ended);
+  testing::internal::CaptureStderr();
+  advance(200s);
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_THAT(said, HasSubstr("no answer from rank 2 on node2 for 60 s, and goes on waiting"));
+  EXPECT_EQ(std::count(said.begin(), said.end(), '\n'), 1);
+  EXPECT_FALSE(silent.ended || alive.ended || unwatched.ended);
   EXPECT_EQ(a.qps_made(), 0U);
+
+  a.host.send(*silent.stream, "a send gets a timeout of its own");
+  advance(59s);
+  EXPECT_FALSE(silent.ended);
+  advance(2s);
+  EXPECT_THAT(silent.ended.value_or(""), HasSubstr("stopped in a debugger"));
+}
+
+TEST_F(GivingUp, FlapsOfAnIdleLinkDoNotAddUp) {
+  fake::App& app = introduce(a, b);
+  for (int flap = 0; flap < 150; ++flap) {
+    a.set_active(0, false);
+    advance(20ms);
+    a.set_active(0, true);
+    advance(480ms);
+  }
+  EXPECT_GT(a.counters.reconnects, 100U);
+  EXPECT_TRUE(flows(app));
+}
+
+TEST_F(GivingUp, TimeInWhichThisProcessWasStoppedDoesNotCount) {
+  b.stopped = true;
+  fake::App& app = a.open(b);
+  a.host.send(*app.stream, "hello");
+  advance(1s);
+  a.stopped = true;
+  advance(1h);
+  a.stopped = false;
+  advance(50s);
+  b.stopped = false;
+  advance(2s);
+  EXPECT_TRUE(flows(app));
+}
+
+TEST_F(GivingUp, APeerThatComesBackJustInTimeIsFoundByTheLastTry) {
+  b.stopped = true;
+  fake::App& app = a.open(b);
+  a.host.send(*app.stream, "hello");
+  advance(58990ms);
+  b.stopped = false;
+  advance(50ms);
+  EXPECT_EQ(b.host.apps.at(0).received, "hello");
 }
 
 TEST_F(GivingUp, IsFinalAndThePeerLearnsOfIt) {

@@ -1,0 +1,125 @@
+/* One-sided communication with a lost peer ends in an error. ch3 would wait for it for ever. */
+#include "ib_impl.h"
+
+/* Whose loss ends a wait, if not that of one rank. */
+enum { ANY_MEMBER = -1, ANY_TARGET = -2 };
+
+typedef struct {
+  MPIR_Win* window;
+  int whom;
+} Wait;
+
+static _Thread_local Wait current;
+static bool a_peer_is_lost;
+
+static MPIDI_VC_t* if_lost(const MPIR_Win* window, int rank) {
+  MPIDI_VC_t* vc = NULL;
+  MPIDI_Comm_get_vc(window->comm_ptr, rank, &vc);
+  return vc->state == MPIDI_VC_STATE_MORIBUND ? vc : NULL;
+}
+
+static int error_of(Wait wait) {
+  if (!a_peer_is_lost || wait.window == NULL) return MPI_SUCCESS;
+  const bool only_targets = wait.whom == ANY_TARGET && !ib_locks_every_member(wait.window);
+  const int last = wait.whom >= 0 ? wait.whom : wait.window->comm_ptr->local_size - 1;
+  for (int rank = MPL_MAX(wait.whom, 0); rank <= last; ++rank) {
+    const MPIDI_VC_t* lost = if_lost(wait.window, rank);
+    if (lost != NULL && (!only_targets || ib_find_target(wait.window, rank) != NULL)) {
+      return MPID_nem_ib_peer_error(lost);
+    }
+  }
+  return MPI_SUCCESS;
+}
+
+int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
+  const int mpi_errno = blocking ? error_of(current) : MPI_SUCCESS;
+  return mpi_errno != MPI_SUCCESS ? mpi_errno : MPIDI_CH3I_Progress(state, blocking);
+}
+
+#define WAITS(name, parameters, arguments, whom)  \
+  IB_HOOKED(name);                                \
+  int name parameters {                           \
+    const Wait outer = current;                   \
+    current = (Wait){window, whom};               \
+    const int mpi_errno = stock_##name arguments; \
+    current = outer;                              \
+    return mpi_errno;                             \
+  }
+
+/* clang-format off */
+WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), ANY_MEMBER)
+WAITS(MPID_Win_complete, (MPIR_Win* window), (window), ANY_MEMBER)
+WAITS(MPID_Win_wait, (MPIR_Win* window), (window), ANY_MEMBER)
+WAITS(MPID_Win_unlock, (int rank, MPIR_Win* window), (rank, window), rank)
+WAITS(MPID_Win_flush, (int rank, MPIR_Win* window), (rank, window), rank)
+WAITS(MPID_Win_flush_local, (int rank, MPIR_Win* window), (rank, window), rank)
+WAITS(MPID_Win_unlock_all, (MPIR_Win* window), (window), ANY_TARGET)
+WAITS(MPID_Win_flush_all, (MPIR_Win* window), (window), ANY_TARGET)
+WAITS(MPID_Win_flush_local_all, (MPIR_Win* window), (window), ANY_TARGET)
+WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
+      (window, target), ANY_TARGET)
+/* clang-format on */
+
+IB_HOOKED(MPID_Win_test);
+IB_HOOKED(MPID_Win_free);
+
+int MPID_Win_test(MPIR_Win* window, int* done) {
+  const int mpi_errno = stock_MPID_Win_test(window, done);
+  return mpi_errno != MPI_SUCCESS || *done ? mpi_errno : error_of((Wait){window, ANY_MEMBER});
+}
+
+int MPID_Win_free(MPIR_Win** window) {
+  const Wait outer = current;
+  current = (Wait){*window, ANY_MEMBER};
+  const int mpi_errno = stock_MPID_Win_free(window);
+  current = outer;
+  return mpi_errno;
+}
+
+/* No answer will come for what was issued, and the rest must not be. */
+static void fail_target(MPIR_Win* window, MPIDI_RMA_Target_t* target, MPIDI_VC_t* lost) {
+  MPIR_Request* users = NULL;
+  while (ib_drop_unissued_op(window, target, &users)) {
+    if (users == NULL) continue;
+    ib_expect_one_completion(users);
+    MPID_nem_ib_defer_error(MPID_nem_ib_fail_request(lost, users));
+  }
+  ib_bar_target(target);
+  MPIR_Request* requests = NULL;
+  for (int block = 0, size = 0; target->num_pkts_wait_for_local_completion > 0 &&
+                                (requests = ib_request_block(block, &size)) != NULL;
+       ++block) {
+    for (MPIR_Request* request = requests; request < requests + size; ++request) {
+      if (ib_is_issued_to(request, target))
+        MPID_nem_ib_defer_error(MPID_nem_ib_fail_request(lost, request));
+    }
+  }
+}
+
+static void fail_lost_targets_of(MPIR_Win* windows) {
+  for (MPIR_Win *window = windows, *next = NULL; window != NULL; window = next) {
+    next = window->next; /* it may change lists */
+    for (int rank = 0; rank < window->comm_ptr->local_size; ++rank) {
+      MPIDI_VC_t* lost = if_lost(window, rank);
+      MPIDI_RMA_Target_t* target = lost != NULL ? ib_find_target(window, rank) : NULL;
+      if (target != NULL) fail_target(window, target, lost);
+    }
+  }
+}
+
+void MPID_nem_ib_fail_lost_targets(void) {
+  a_peer_is_lost = true;
+  fail_lost_targets_of(MPIDI_RMA_Win_inactive_list_head);
+  fail_lost_targets_of(MPIDI_RMA_Win_active_list_head);
+}
+
+IB_HOOKED(MPIDI_CH3I_RMA_Make_progress_target);
+
+/* ch3 calls this whenever it has queued an operation or a lock. */
+int MPIDI_CH3I_RMA_Make_progress_target(MPIR_Win* window, int rank, int* progressed) {
+  MPIDI_VC_t* lost = a_peer_is_lost ? if_lost(window, rank) : NULL;
+  if (lost == NULL) return stock_MPIDI_CH3I_RMA_Make_progress_target(window, rank, progressed);
+  MPIDI_RMA_Target_t* target = ib_find_target(window, rank);
+  if (target != NULL) fail_target(window, target, lost);
+  return MPID_nem_ib_peer_error(lost);
+}
