@@ -7,7 +7,7 @@
 build_field_programs() {
     local name flags=(-O1 -g -Wall -Wextra -Werror -pthread)
     "$prefix/bin/mpicc" "${flags[@]}" -c -o "$programs/census.o" "$here/../census.c"
-    for name in released pages sizes crowd blocks unfinished killed meeting; do
+    for name in released pages sizes crowd blocks unfinished killed meeting checked; do
         "$prefix/bin/mpicc" "${flags[@]}" -rdynamic -o "$programs/$name" "$here/$name.c" \
             "$programs/census.o" -ldl
     done
@@ -15,7 +15,7 @@ build_field_programs() {
     for name in late_load userfaultfd_filter; do
         "${CC:-gcc}" "${flags[@]}" -o "$programs/$name" "$here/$name.c" -ldl
     done
-    cp "$here/with-jemalloc" "$programs/"
+    cp "$here/with-jemalloc" "$here/under-valgrind" "$programs/"
 }
 
 # monitored|forbidden|blind PROGRAM [ARGUMENT...]: a job with that kind of userfaultfd.
@@ -86,6 +86,12 @@ another_watcher() {
     trials 'beside the buffer: refused' 2
     by_rdma two_ranks REGCACHE_SIZE=0 pages another-watcher
     trials 'beside the buffer: accepted' 2
+}
+
+clean_under_valgrind() {
+    by_rdma two_ranks VERBOSE=on under-valgrind "$programs/checked"
+    grep 'off, because valgrind is running' "$scratch/output"
+    refute grep '^==' "$scratch/output"
 }
 
 # check_cached_memory WHERE
