@@ -29,6 +29,7 @@ readonly MPI_LANES=(
     "setup:the choice of ports, settings, MPI_T and ibnem-info on the software adapter"
     "mpi:MPI programs on the software adapter"
     "faults:MPI programs under the software adapter's faults"
+    "generator:generated MPI programs, with tiny budgets and under faults"
     "hardware:MPI programs on the software adapter's imitations of real nodes and drivers"
     "field:faults of memory, load and life cycle that users of RDMA meet"
     "suite:MPICH's own test suite"
@@ -202,6 +203,11 @@ lane_mpi() {
 lane_faults() {
     build_install
     run_suite test/mpi/run-faults "$PREFIX_DIR" "${FULL[@]}"
+}
+
+lane_generator() {
+    build_install
+    run_suite test/generator/run "$PREFIX_DIR" "${FULL[@]}"
 }
 
 lane_hardware() {
