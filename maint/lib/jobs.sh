@@ -15,3 +15,22 @@ netmod_carried() {
     [[ -f ${files[0]} ]] && jq --exit-status --slurp --argjson ranks "$2" \
         'length == $ranks and all(.connections > 0 and .packets_sent > 0)' "${files[@]}" >/dev/null
 }
+
+# build_benchmark SOURCE: with the install that maint/quickstart made. Read common.sh first.
+build_benchmark() {
+    [[ -x $BUILD_DIR/install/bin/mpicc ]] ||
+        die "build/install is missing. Run maint/quickstart --build-only."
+    benchmark_dir=$(mktemp -d)
+    trap 'rm -rf "$benchmark_dir"' EXIT
+    "$BUILD_DIR/install/bin/mpicc" -O2 -o "$benchmark_dir/benchmark" "$1"
+}
+
+# run_benchmark ARGUMENT...: on two ranks and the software adapter, with a core each.
+run_benchmark() {
+    local bin=$BUILD_DIR/install/bin counters=$benchmark_dir/stats
+    rm -rf "$counters"
+    MPIR_CVAR_NOLOCAL=1 MPIR_CVAR_NEMESIS_IB_STATS_DIR=$counters timeout --kill-after=10 600 \
+        "$bin/ibnem-sim" -- "$bin/mpiexec" "${LOCAL_JOB[@]}" -bind-to core -n 2 \
+        "$benchmark_dir/benchmark" "$@" </dev/null
+    netmod_carried "$counters" 2 || die "the counters do not show that ibnem carried the traffic"
+}
