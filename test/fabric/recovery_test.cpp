@@ -9,6 +9,7 @@
 #include "node.h"
 
 extern "C" [[gnu::weak]] std::size_t __sanitizer_get_current_allocated_bytes();
+extern "C" [[gnu::weak]] void __sanitizer_purge_allocator();
 
 namespace fabric {
 namespace {
@@ -77,6 +78,14 @@ class TwoNodes : public testing::Test {
 class Recovery : public TwoNodes {
  protected:
   Recovery() : TwoNodes({{"ACK_TIMEOUT", "8"}, {"REGCACHE_SIZE", "1M"}}) {}
+
+  // ASan keeps freed buffers mapped for a while, and the cache rightly has a record of each mapping
+  // that it watches. It drops those at its first use after they have gone.
+  std::size_t settled_heap_bytes() {
+    if (__sanitizer_purge_allocator != nullptr) __sanitizer_purge_allocator();
+    EXPECT_TRUE(round_of_traffic());
+    return heap_bytes();
+  }
 };
 
 TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
@@ -87,7 +96,7 @@ TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
   traffic_until("rail_connections", 2);
   const auto before = levels();
   const std::uint64_t pinned = both("pinned_bytes");
-  const std::size_t heap = heap_bytes();
+  const std::size_t heap = settled_heap_bytes();
   for (unsigned fault = 0; a.counter("reconnects") < 1000; ++fault) {
     a.to(b).send(pattern(100, fault));
     break_a_pair(fault / 3);
@@ -100,7 +109,7 @@ TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
     return round_of_traffic() && levels() == before && both("pinned_bytes") <= pinned &&
            both("srq_posted") <= both("srq_fill");
   }));
-  EXPECT_LT(heap_bytes(), heap + 32768);
+  EXPECT_LT(settled_heap_bytes(), heap + 32768);
 }
 
 TEST_F(Recovery, NeedsNoCallFromEitherApplication) {
