@@ -46,6 +46,7 @@ void ServiceThread::run(const Log& log, const Duties& duties) {
       log.say("is out of memory");
       wait = {{}, now + 1s};
     }
+    if (stopping_) return;  // its signal may have been cleared along with an earlier one
     const auto rest =
         std::max<std::chrono::nanoseconds>(std::min(wait.deadline, flush_due) - now, 0ns);
     const timespec timeout{rest / 1s, (rest % 1s).count()};
