@@ -57,6 +57,9 @@ typedef MPIR_Errflag_t* ib_coll_state;
  */
 #define IB_SENDRECV_FAILS_FATALLY IB_SINCE(4, 2)
 
+/* Whether a collective returns at its first error, and leaves the other ranks waiting in it. */
+#define IB_COLL_STOPS_AT_ERROR IB_SINCE(4, 3)
+
 /* From 4.2, MPIC_Waitall says only that one of its requests failed, and then frees none of them. */
 static inline int ib_error_of_waitall(int mpi_errno, int count, MPIR_Request* requests[]) {
   if (!IB_SINCE(4, 2) || MPIR_ERR_GET_CLASS(mpi_errno) != MPI_ERR_IN_STATUS) return mpi_errno;

@@ -36,6 +36,11 @@ int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPIDI_CH3I_Progress(state, blocking);
 }
 
+/* For a call that runs one of MPICH's collectives, which could not end at every survivor. */
+static int error_before_collective(MPIR_Win* window) {
+  return IB_COLL_STOPS_AT_ERROR ? error_of((Wait){window, ANY_MEMBER}) : MPI_SUCCESS;
+}
+
 #define WAITS(name, parameters, arguments, whom)  \
   IB_HOOKED(name);                                \
   int name parameters {                           \
@@ -47,7 +52,6 @@ int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
   }
 
 /* clang-format off */
-WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), ANY_MEMBER)
 WAITS(MPID_Win_complete, (MPIR_Win* window), (window), ANY_MEMBER)
 WAITS(MPID_Win_wait, (MPIR_Win* window), (window), ANY_MEMBER)
 WAITS(MPID_Win_unlock, (int rank, MPIR_Win* window), (rank, window), rank)
@@ -60,8 +64,18 @@ WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Tar
       (window, target), ANY_TARGET)
 /* clang-format on */
 
+IB_HOOKED(MPID_Win_fence);
 IB_HOOKED(MPID_Win_test);
 IB_HOOKED(MPID_Win_free);
+
+int MPID_Win_fence(int assertion, MPIR_Win* window) {
+  const Wait outer = current;
+  current = (Wait){window, ANY_MEMBER};
+  int mpi_errno = error_before_collective(window);
+  if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_MPID_Win_fence(assertion, window);
+  current = outer;
+  return mpi_errno;
+}
 
 int MPID_Win_test(MPIR_Win* window, int* done) {
   const int mpi_errno = stock_MPID_Win_test(window, done);
@@ -71,7 +85,8 @@ int MPID_Win_test(MPIR_Win* window, int* done) {
 int MPID_Win_free(MPIR_Win** window) {
   const Wait outer = current;
   current = (Wait){*window, ANY_MEMBER};
-  const int mpi_errno = stock_MPID_Win_free(window);
+  int mpi_errno = error_before_collective(*window);
+  if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_MPID_Win_free(window);
   current = outer;
   return mpi_errno;
 }

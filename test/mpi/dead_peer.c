@@ -81,7 +81,10 @@ static void lose_a_peer(void (*vanish)(void)) {
   }
   survivors_talk(&wildcard);
   CHECK(MPI_Alltoall(buffers[4], 8, MPI_BYTE, buffers[5], 8, MPI_BYTE, WORLD) != MPI_SUCCESS);
-  CHECK(MPI_Allreduce(buffers[4], buffers[5], 1, MPI_INT, MPI_SUM, WORLD) != MPI_SUCCESS);
+  /* In later releases rank 0 stops at its error, and so rank 2 waits for it on any netmod. */
+  if (MPICH_NUMVERSION < MPICH_CALC_VERSION(4, 3, 0, 0, 0)) {
+    CHECK(MPI_Allreduce(buffers[4], buffers[5], 1, MPI_INT, MPI_SUM, WORLD) != MPI_SUCCESS);
+  }
   CHECK(error_class(MPI_Barrier(WORLD)) != MPI_SUCCESS);
   if (rank == 0) printf("the survivors went on\n");
 }

@@ -165,7 +165,8 @@ static void revoke_unexpected(void) {
   const int result = MPI_Recv(buffer, 8, MPI_BYTE, 1 - rank, 1, comm, MPI_STATUS_IGNORE);
   CHECK(error_class(result) == MPIX_ERR_REVOKED);
   MPI_Barrier(WORLD);
-  MPI_Comm_free(&comm);
+  /* Later releases cannot free a revoked communicator, on any netmod. */
+  if (MPICH_NUMVERSION < MPICH_CALC_VERSION(4, 1, 0, 0, 0)) MPI_Comm_free(&comm);
 }
 
 static void* converse(void* argument) {
