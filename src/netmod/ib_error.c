@@ -28,6 +28,17 @@ static void name_class(int code, char* text) {
   if (at != NULL) memcpy(at, right, sizeof right - 1);
 }
 
+/* An abort may follow, and Hydra drops what it has not read from the pipe by then. */
+static void await_reader_of_stderr(void) {
+  struct stat file;
+  int unread = 0;
+  if (fstat(STDERR_FILENO, &file) != 0 || !S_ISFIFO(file.st_mode)) return;
+  for (int left = 500; left > 0 && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0;
+       --left) {
+    usleep(1000);
+  }
+}
+
 IB_HOOKED(MPIR_Err_get_string);
 IB_HOOKED(MPID_Abort);
 
@@ -39,20 +50,10 @@ void MPIR_Err_get_string(int code, char* text, int size, MPIR_Err_get_class_stri
 int MPID_Abort(MPIR_Comm* comm, int mpi_errno, int exit_code, const char* text) {
   char* mended = text != NULL ? MPL_strdup(text) : NULL;
   if (mended != NULL) name_class(exit_code, mended);
+  await_reader_of_stderr();
   const int result = stock_MPID_Abort(comm, mpi_errno, exit_code, mended != NULL ? mended : text);
   MPL_free(mended);
   return result;
-}
-
-/* An abort may follow, and Hydra drops what it has not read from the pipe by then. */
-static void await_reader_of_stderr(void) {
-  struct stat file;
-  int unread = 0;
-  if (fstat(STDERR_FILENO, &file) != 0 || !S_ISFIFO(file.st_mode)) return;
-  for (int left = 500; left > 0 && ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0;
-       --left) {
-    usleep(1000);
-  }
 }
 
 int MPID_nem_ib_report(int error_class, const char* message) {
