@@ -50,8 +50,8 @@ static void stopped_sender(void) {
 }
 
 static void stopped_receiver(void) {
-  if (rank == 1) stop_for(3);
-  pause_for(0.3);
+  if (rank == 1) stop_for(4);
+  if (rank == 0) pause_for(1);
   (rank == 0 ? send_checked : receive_checked)(kLarge, 1 - rank, 0, WORLD);
 }
 
