@@ -91,7 +91,8 @@ void MPID_nem_ib_charge(MPIDI_VC_t* vc, const MPIR_Request* unexpected) {
   flow->added += cost_of(unexpected);
   /* A want lasts until the next hold, and may have outlived its receive. */
   const bool leaks = flow->tells_wants && flow->added >= flow->added_at_hold + FIRST_LIMIT;
-  if (flow->held ? leaks : flow->added >= flow->limit) set_held(flow, true);
+  const bool at_limit = flow->added >= flow->limit || ib_requests_left() < IB_LEFT_BY_HELD;
+  if (flow->held ? leaks : at_limit) set_held(flow, true);
 }
 
 void MPID_nem_ib_refund(const MPIDI_VC_t* vc, const MPIR_Request* unexpected) {
@@ -134,7 +135,7 @@ static bool want(MPID_nem_ib_wanted_t wanted, bool only_if_owed) {
   if (!ib_is_ours(vc)) return false;
   ib_vc(vc)->awaited_in = next_review;
   tell(find_flow(vc, wanted.context), wanted.tag, only_if_owed);
-  return ib_vc(vc)->flows_held != 0;
+  return ib_vc(vc)->flows_held != 0 || ib_vc(vc)->spilled != NULL;
 }
 
 void MPID_nem_ib_want(MPID_nem_ib_wanted_t wanted) {
@@ -202,6 +203,8 @@ bool MPID_nem_ib_review_holds(bool blocking, uint64_t unexpected) {
       flow->tells_wants |= flow->stalled_for >= STALL;
       tells |= flow->tells_wants;
       stalled += flow->stalled_for >= 2 * STALL;
+    } else if (ib_vc(flow->vc)->spilled != NULL) {
+      set_held(flow, true); /* what is spilled is never charged */
     }
   }
   const bool sole =

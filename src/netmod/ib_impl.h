@@ -115,6 +115,9 @@ void MPID_nem_ib_watch_silent_sources(void);
 void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
 
 /* ib_hold.c */
+/* The requests that a held sender leaves to the application and to other senders. With fewer left,
+ * every sender of an unexpected message is held. */
+#define IB_LEFT_BY_HELD 8192
 /* What a receive or a probe is looking for. */
 typedef struct MPID_nem_ib_wanted {
   MPIR_Comm* comm;

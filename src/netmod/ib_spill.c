@@ -4,9 +4,8 @@
 
 #include "utlist.h"
 
-/* The requests that a held sender leaves to the application and to other senders; that it leaves
- * once the rank has waited for it; and that any sender leaves, which one packet may need. */
-#define LEFT_BY_HELD 8192
+/* The requests that a held sender leaves once the rank has waited for it; and that any sender
+ * leaves, which one packet may need. */
 #define LEFT_BY_AWAITED 256
 #define LEFT_BY_ALL 64
 
@@ -23,7 +22,7 @@ static bool unspilling;
 static bool must_wait(MPIDI_VC_t* vc) {
   const MPID_nem_ib_vc_t* area = ib_vc(vc);
   if (area->flows_held == 0) return ib_requests_left() < LEFT_BY_ALL;
-  return ib_requests_left() < (area->spill_is_awaited ? LEFT_BY_AWAITED : LEFT_BY_HELD);
+  return ib_requests_left() < (area->spill_is_awaited ? LEFT_BY_AWAITED : IB_LEFT_BY_HELD);
 }
 
 bool MPID_nem_ib_spill(MPIDI_VC_t* vc, const char* data, size_t bytes) {

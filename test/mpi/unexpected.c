@@ -1,5 +1,6 @@
 /* Rank 1 floods rank 0 with messages that it has not asked for. Rank 2 is the third party. */
 #include <sys/resource.h>
+#include <sys/time.h>
 
 #include "common.h"
 
@@ -132,6 +133,20 @@ static void overflow(void) {
   CHECK(MPI_Wait(&last, MPI_STATUS_IGNORE) == MPI_SUCCESS);
 }
 
+static void dawdle(int number) {
+  (void)number;
+  nanosleep(&(struct timespec){0, 40000000}, NULL);
+}
+
+/* With long gaps between its polls, a rank lets in at once more than it has requests for. */
+static void overflow_slowly(void) {
+  const struct itimerval often = {{0, 50000}, {0, 50000}};
+  if (rank == 0) CHECK(signal(SIGALRM, dawdle) != SIG_ERR);
+  if (rank == 0) CHECK(setitimer(ITIMER_REAL, &often, NULL) == 0);
+  overflow();
+  CHECK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL) == 0);
+}
+
 /* A receive for the flooder's last word is posted all along. */
 static void stop_posted(void) {
   MPI_Request stop = MPI_REQUEST_NULL;
@@ -223,9 +238,15 @@ static void round_about(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {
-      {"gibibyte", gibibyte}, {"millions", millions},       {"awaited", awaited},
-      {"overflow", overflow}, {"stop-posted", stop_posted}, {"fan-in", fan_in},
-      {"behind", behind},     {"round-about", round_about}, {NULL, NULL}};
+  const Scenario scenarios[] = {{"gibibyte", gibibyte},
+                                {"millions", millions},
+                                {"awaited", awaited},
+                                {"overflow", overflow},
+                                {"overflow-slowly", overflow_slowly},
+                                {"stop-posted", stop_posted},
+                                {"fan-in", fan_in},
+                                {"behind", behind},
+                                {"round-about", round_about},
+                                {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }
