@@ -1,6 +1,7 @@
 #include "hca/hca.h"
 
 #include <bit>
+#include <cstring>
 
 #include "support/text.h"
 
@@ -76,7 +77,10 @@ void Hca::replace_device(std::shared_ptr<verbs::Device> device) {
 Status Hca::open_queues() {
   auto cq = verbs::CompletionQueue::create(device_, static_cast<int>(cq_size_));
   if (!cq) return cq.error();
-  ibv_srq_init_attr attributes{nullptr, {0, 1, 0}};
+  // libibverbs copies this onto a longer structure, whose comp_mask lies where our padding does.
+  ibv_srq_init_attr attributes;
+  std::memset(&attributes, 0, sizeof attributes);
+  attributes.attr.max_sge = 1;
   {
     const DataGuard guard(mutex_);
     attributes.attr.max_wr = srq.level.capacity();

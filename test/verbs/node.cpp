@@ -62,7 +62,9 @@ Node::Node(int host, const Shape& wanted)
   fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
   fcntl(channel->fd, F_SETFL, O_NONBLOCK);
   if (shape.srq_depth != 0) {
-    ibv_srq_init_attr request{.attr = {shape.srq_depth, 1, 0}};
+    ibv_srq_init_attr request;
+    std::memset(&request, 0, sizeof request);  // libibverbs reads the padding
+    request.attr = {shape.srq_depth, 1, 0};
     srq = own(ibv_create_srq(pd.get(), &request), "ibv_create_srq");
   }
   renew_qp();

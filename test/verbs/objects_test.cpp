@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <cstring>
 #include <thread>
 
 #include "verbs/node.h"
@@ -70,7 +71,9 @@ TEST(Device, RefusesQueuesBeyondItsLimits) {
   const Node node(0);
   const ibv_device_attr limits = node.limits();
   EXPECT_EQ(ibv_create_cq(node.context.get(), limits.max_cqe + 1, nullptr, nullptr, 0), nullptr);
-  ibv_srq_init_attr srq{.attr = {static_cast<std::uint32_t>(limits.max_srq_wr) + 1, 1, 0}};
+  ibv_srq_init_attr srq;
+  std::memset(&srq, 0, sizeof srq);  // libibverbs reads the padding
+  srq.attr = {static_cast<std::uint32_t>(limits.max_srq_wr) + 1, 1, 0};
   EXPECT_EQ(ibv_create_srq(node.pd.get(), &srq), nullptr);
   for (const auto field : {&ibv_qp_cap::max_send_wr, &ibv_qp_cap::max_recv_wr,
                            &ibv_qp_cap::max_send_sge, &ibv_qp_cap::max_inline_data}) {
