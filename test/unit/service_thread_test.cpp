@@ -6,7 +6,7 @@ namespace ibnem::transport {
 namespace {
 
 TEST(ServiceThread, StopsThoughItsLastTurnHasClearedTheSignal) {
-  const auto wakeup = EventFd::create();
+  auto wakeup = EventFd::create();
   ASSERT_TRUE(wakeup);
   const Log log(0, "host");
   std::atomic<int> turns = 0;
