@@ -1,4 +1,5 @@
 /* Rank 1 floods rank 0 with messages that it has not asked for. Rank 2 is the third party. */
+#include <poll.h>
 #include <sys/resource.h>
 #include <sys/time.h>
 
@@ -135,7 +136,7 @@ static void overflow(void) {
 
 static void dawdle(int number) {
   (void)number;
-  nanosleep(&(struct timespec){0, 40000000}, NULL);
+  poll(NULL, 0, 40);
 }
 
 /* With long gaps between its polls, a rank lets in at once more than it has requests for. */
