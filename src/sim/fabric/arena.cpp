@@ -54,9 +54,12 @@ void Heap::release_bytes(void* block, std::size_t bytes) {
 
 bool map_arena(int fd) {
   // Linux lets a process read what it may write. valgrind searches only mappings that say so for
-  // leaks, and here would take memory for every page.
+  // leaks, and here would take memory for every page. But it fails a futex call on any other, so
+  // the part that most jobs stay within does say so.
+  constexpr std::size_t kReadable = sizeof(Fabric) + (std::size_t{64} << 20);
   void* base = mmap(nullptr, kArenaBytes, PROT_WRITE, MAP_SHARED, fd, 0);
   if (base == MAP_FAILED) return false;
+  mprotect(base, kReadable, PROT_READ | PROT_WRITE);
   madvise(base, kArenaBytes, MADV_DONTDUMP);
   fabric = static_cast<Fabric*>(base);
   return true;
