@@ -55,6 +55,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/state.h \
 	src/connection/ud_channel.cpp \
 	src/connection/ud_channel.h \
+	src/flow/async_pace.h \
 	src/flow/backoff.h \
 	src/flow/burst.h \
 	src/flow/credit_window.h \
@@ -142,6 +143,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/timer_heap.h \
 	src/support/valgrind.h \
 	src/support/wakeup.h \
+	src/transport/async_progress.cpp \
+	src/transport/async_progress.h \
 	src/transport/c_interface.cpp \
 	src/transport/c_variables.cpp \
 	src/transport/control.cpp \
@@ -203,4 +206,4 @@ libibnem_la_SOURCES =
 nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
 libibnem_la_LIBADD = libibnem-core.la
 # Raise the first number whenever include/ibnem changes, so that an older libmpi refuses to load.
-libibnem_la_LDFLAGS = -version-info 1:0:0 -pthread $(SANITIZER_FLAGS)
+libibnem_la_LDFLAGS = -version-info 2:0:0 -pthread $(SANITIZER_FLAGS)

@@ -4,7 +4,7 @@
  * release.
  *
  * Calls on one endpoint must not overlap, except from within its upcalls. Upcalls are made only
- * from within these calls, and never by libibnem's own threads. */
+ * from within these calls, but for the three of the progress thread. */
 #ifndef IBNEM_IBNEM_H
 #define IBNEM_IBNEM_H
 
@@ -23,7 +23,7 @@ extern "C" {
 typedef struct ibnem_endpoint ibnem_endpoint;
 /* An ordered, reliable flow of bytes to and from one peer. */
 typedef struct ibnem_stream ibnem_stream;
-/* A buffer that a peer may read. */
+/* A buffer that a peer may read, or a window that it may write as well. */
 typedef struct ibnem_registration ibnem_registration;
 
 typedef enum ibnem_status {
@@ -46,13 +46,15 @@ typedef enum ibnem_order {
 /* So many bytes at the start of a send are in one delivery. */
 #define IBNEM_UNSPLIT 128
 
-/* A send or a get. The caller owns it, and keeps it and what it points to until it completes.
- * A send is the header, then the iov, then packed_bytes from the pack upcall. */
+/* A send, a get or a transfer. The caller owns it, and keeps it and what it points to until it
+ * completes. A send is the header, then the iov, then packed_bytes from the pack upcall. */
 typedef struct ibnem_op {
   const void* header;
   size_t header_bytes;
   const struct iovec* iov;
   int iov_count;
+  uint8_t is_transfer; /* the caller's to set */
+  uint8_t lacked_keys; /* set when a transfer completes: fresh keys may stripe it more widely */
   size_t packed_bytes;
   ibnem_order order;
   uint16_t context;
@@ -62,7 +64,7 @@ typedef struct ibnem_op {
 
   /* libibnem's own */
   struct ibnem_op* next;
-  void* get;
+  void* transfer;
   size_t offset;
   int part;
   ibnem_status status;
@@ -79,7 +81,7 @@ typedef struct ibnem_amount {
   uint64_t bytes;
 } ibnem_amount;
 
-/* How a peer reads a registered buffer. It travels as plain bytes. */
+/* How a peer reaches a registered buffer. It travels as plain bytes. */
 typedef struct ibnem_remote_buffer {
   uint64_t address;
   uint64_t bytes;
@@ -87,6 +89,13 @@ typedef struct ibnem_remote_buffer {
   uint32_t rkey[IBNEM_MAX_RKEYS];
   uint32_t token; /* the caller's to set, for read_done */
 } ibnem_remote_buffer;
+
+/* A contiguous part of a one-sided transfer. */
+typedef struct ibnem_block {
+  char* local;
+  uint64_t remote;
+  size_t bytes;
+} ibnem_block;
 
 /* Who opened a stream. */
 typedef struct ibnem_caller {
@@ -114,6 +123,12 @@ typedef struct ibnem_upcalls {
   /* The stream's last upcall, after which its handle is invalid. The cause is null if it was
    * closed by this end. */
   void (*ended)(void* context, const char* cause);
+
+  /* The progress thread's. `enter` must not block, and returns whether it has shut out all other
+   * calls until `leave`. In between, `advance` polls, and returns whether anything completed. */
+  int (*enter)(void);
+  int (*advance)(void);
+  void (*leave)(void);
 } ibnem_upcalls;
 
 typedef struct ibnem_config {
@@ -124,6 +139,7 @@ typedef struct ibnem_config {
   void* user;
   int rank_on_node;  /* spreads ranks over adapters */
   int needs_network; /* so a port that is down is worth waiting for */
+  int shares_memory; /* with other ranks, whose messages wake no thread */
 } ibnem_config;
 
 /* Calls that take a message write the reason for a failure there. */
@@ -199,6 +215,33 @@ IBNEM_API void ibnem_deregister(ibnem_registration* registration);
  * a pending get may complete with either of the last two. */
 IBNEM_API ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                                  const ibnem_remote_buffer* remote, void* buffer, size_t bytes);
+
+/* Lets the stream's peer read and write exactly the range that `remote` names, and fills in the
+ * keys: none, if it cannot be registered. The registration starts as null, and serves all peers. */
+IBNEM_API void ibnem_expose(ibnem_endpoint* endpoint, ibnem_stream* stream,
+                            ibnem_registration** registration, ibnem_remote_buffer* remote);
+typedef enum ibnem_direction { IBNEM_GET, IBNEM_PUT } ibnem_direction;
+/* Reads or writes blocks of an exposed range, in any order. Once it is complete, none of its writes
+ * can land any more. Returns as ibnem_get does; IBNEM_USE_COPY means that the keys are of no use.
+ */
+IBNEM_API ibnem_status ibnem_transfer(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                                      ibnem_direction direction, const ibnem_remote_buffer* remote,
+                                      const ibnem_block* blocks, size_t count);
+/* Counts a put or a get that goes by copy instead. */
+IBNEM_API void ibnem_count_copied(ibnem_endpoint* endpoint, size_t bytes);
+
+/* What must go on while the caller makes no call. */
+typedef enum ibnem_demand {
+  IBNEM_NOTHING,
+  IBNEM_ANSWERS, /* to a peer's packets, other than those of eager and short messages */
+  IBNEM_EVERYTHING
+} ibnem_demand;
+/* Whether there is a progress thread. The first call starts it, if the settings allow. */
+IBNEM_API int ibnem_start_progress(ibnem_endpoint* endpoint);
+/* Call it for each new piece of work, and whenever the demand falls. */
+IBNEM_API void ibnem_demand_progress(ibnem_endpoint* endpoint, ibnem_demand demand);
+/* Ends the thread for good. It may overlap that thread's calls. */
+IBNEM_API void ibnem_stop_progress(ibnem_endpoint* endpoint);
 
 typedef enum ibnem_activity {
   IBNEM_BUSY,            /* the caller has had other work since its last poll */

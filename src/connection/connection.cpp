@@ -119,8 +119,9 @@ void Connection::attach(TimePoint now) {
   const std::unique_ptr<Pending> peer = std::move(pending_);
   Status status = peer->transition->status;
   if (status) {
-    status = context.data_path.attach(*lane_.qp, peer->terms, peer->position,
-                                      context.remote.ports()[lane_.path.remote].adapter);
+    status =
+        context.data_path.attach(*lane_.qp, peer->terms, peer->position,
+                                 context.remote.ports()[lane_.path.remote].adapter, peer->epoch);
   }
   if (!status) {
     obstacle_ = status.error().message;

@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint32_t kWantedInline = 220;  // fills mlx5's 256-byte work request
 // Entries that unsignaled requests, bare acknowledgements and probes may hold.
 constexpr std::uint32_t kSpareEntries = 16;
-constexpr std::uint32_t kRailDepth = RcQp::kMostReads + kSpareEntries;
+constexpr std::uint32_t kRailDepth = RcQp::kMostRdma + kSpareEntries;
 // Some kernels never say that a QP has taken its last receive.
 constexpr Duration kLongestFlush = 200ms;
 
@@ -59,7 +59,13 @@ Hca::Hca(unsigned index, std::shared_ptr<verbs::Device> device, const Settings& 
       cq_size_(budget_.size + srq.level.capacity()) {}
 
 void Hca::arm_cq() {
+  armed_for_all_ = true;
   if (polled_ != nullptr && ibv_req_notify_cq(polled_, 0) != 0) fail_queues();
+}
+
+// The verbs leave open whether this would narrow an earlier request for all completions.
+void Hca::arm_cq_for_solicited() {
+  if (polled_ != nullptr && !armed_for_all_ && ibv_req_notify_cq(polled_, 1) != 0) fail_queues();
 }
 
 void Hca::refill() {

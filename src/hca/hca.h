@@ -50,6 +50,8 @@ class Hca {
   }
   // Asks for an event at the next completion. Poll afterwards.
   void arm_cq() REQUIRES(data_lock);
+  void arm_cq_for_solicited() REQUIRES(data_lock);
+  void on_cq_event() REQUIRES(data_lock) { armed_for_all_ = false; }
   void refill() REQUIRES(data_lock);
   [[nodiscard]] std::uint32_t cq_size() const { return cq_size_; }
 
@@ -91,6 +93,7 @@ class Hca {
   std::shared_ptr<verbs::Device> device_ GUARDED_BY(control_lock);
   flow::CqBudget budget_ GUARDED_BY(data_lock);
   ibv_cq* polled_ GUARDED_BY(data_lock) = nullptr;
+  bool armed_for_all_ GUARDED_BY(data_lock) = false;
 
  public:
   Srq srq GUARDED_BY(data_lock);

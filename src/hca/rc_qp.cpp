@@ -2,11 +2,11 @@
 
 namespace ibnem::hca {
 
-bool RcQp::post_packet(memory::Vbuf& vbuf, const wire::PacketHeader& header) {
+bool RcQp::post_packet(memory::Vbuf& vbuf, const wire::PacketHeader& header, bool solicited) {
   std::memcpy(vbuf.data, &header, wire::kHeaderSize);
   ibv_send_wr request;
   request.opcode = IBV_WR_SEND;
-  return post_send(request, vbuf, 0, false);
+  return post_send(request, vbuf, 0, false, solicited);
 }
 
 bool RcQp::post_ack(const wire::PacketHeader& header, memory::Vbuf* vbuf) {
@@ -18,37 +18,45 @@ bool RcQp::post_ack(const wire::PacketHeader& header, memory::Vbuf* vbuf) {
   if (vbuf != nullptr) outstanding_.push_back({WrId::Kind::kSend, entries_.serial() + 1, vbuf});
   ibv_send_wr request;
   request.opcode = IBV_WR_SEND;
-  return post_send(request, packet, 0, vbuf != nullptr);
-}
-
-bool RcQp::post_read(RdmaOp& op, std::size_t offset, ibv_sge local, std::uint64_t remote_address,
-                     std::uint32_t rkey) {
-  ibv_send_wr request{.sg_list = &local, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
-  request.wr.rdma = {remote_address, rkey};
-  return post_rdma(request, &op, offset, local.length);
-}
-
-bool RcQp::post_probe() {
-  ibv_sge nothing{};
-  ibv_send_wr request{.sg_list = &nothing, .opcode = IBV_WR_RDMA_READ};
-  return post_rdma(request, nullptr, 0, 0);
+  return post_send(request, packet, 0, vbuf != nullptr, false);
 }
 
 // A request that is refused stays outstanding too, and ends as flushed when the QP is destroyed.
-bool RcQp::post_rdma(ibv_send_wr& request, RdmaOp* op, std::size_t offset, std::uint32_t bytes) {
-  outstanding_.push_back({WrId::Kind::kRead, entries_.serial() + 1, nullptr, op, offset, bytes});
-  ++reads_in_flight_;
+bool RcQp::post_rdma(Outstanding work, const ibv_mr* mr, std::uint32_t rkey) {
+  const auto bytes = static_cast<std::uint32_t>(work.piece.bytes);
+  ibv_sge local{reinterpret_cast<std::uintptr_t>(work.piece.local), bytes, 0};
+  ibv_send_wr request;
+  request.sg_list = &local;
+  request.num_sge = bytes != 0 ? 1 : 0;
+  request.opcode = work.kind == WrId::Kind::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+  request.send_flags = 0;
+  request.wr.rdma = {work.piece.remote, rkey};
+  if (work.vbuf != nullptr) {
+    local.addr = reinterpret_cast<std::uintptr_t>(work.vbuf->data);
+    local.lkey = work.vbuf->slab->lkeys[route.adapter];
+  } else if (mr != nullptr) {
+    local.lkey = mr->lkey;
+  } else if (bytes != 0) {
+    request.send_flags = IBV_SEND_INLINE;
+  }
+  work.serial = entries_.serial() + 1;
+  outstanding_.push_back(work);
+  ++rdma_in_flight_;
   bytes_in_flight_ += bytes;
-  return post(request, WrId::Kind::kRead, true);
+  return post(request, work.kind, true);
+}
+
+bool RcQp::post_probe() {
+  return post_rdma({WrId::Kind::kRead}, nullptr, 0);
 }
 
 std::optional<RcQp::Outstanding> RcQp::take_completed() {
   if (outstanding_.empty() || !entries_.is_complete(outstanding_.front().serial)) return {};
   const Outstanding done = outstanding_.front();
   outstanding_.erase(outstanding_.begin());
-  if (done.kind == WrId::Kind::kRead) {
-    --reads_in_flight_;
-    bytes_in_flight_ -= done.bytes;
+  if (done.kind != WrId::Kind::kSend) {
+    --rdma_in_flight_;
+    bytes_in_flight_ -= done.piece.bytes;
     // Every silent peer is probed, and should not keep this memory for it.
     if (done.op == nullptr && outstanding_.empty()) outstanding_ = std::vector<Outstanding>();
   }

@@ -21,7 +21,7 @@ struct RdmaOp {};
 class RcQp {
  public:
   // Leaves the rest of the send queue to packets.
-  static constexpr unsigned kMostReads = 16;
+  static constexpr unsigned kMostRdma = 16;
 
   enum class State : std::uint8_t {
     kCreated,    // the handshake has yet to connect it
@@ -36,10 +36,18 @@ class RcQp {
     std::uint32_t stream = 0;  // a connection id
     std::uint32_t max_read = 0;
     std::uint16_t gigabits = 1;
+    std::uint16_t epoch = 0;  // the low bits of its handshake's. With the lane, it names both ends
     std::uint8_t lane = 0;
     std::uint8_t adapter = 0;
     std::uint8_t port = 0;
     std::uint8_t remote_adapter = 0;
+  };
+
+  // What one RDMA read or write moves.
+  struct Piece {
+    std::byte* local;
+    std::uint64_t remote;
+    std::size_t bytes;
   };
 
   // A work request whose completion matters. A data packet is none: its vbuf is freed by the
@@ -47,10 +55,9 @@ class RcQp {
   struct Outstanding {
     WrId::Kind kind;
     std::uint32_t serial;
-    memory::Vbuf* ack;  // of kSend
-    RdmaOp* op;         // of kRead; null for a probe
-    std::size_t offset;
-    std::uint32_t bytes;
+    memory::Vbuf* vbuf;  // of an acknowledgement, or one that stands in for the piece's local bytes
+    RdmaOp* op;          // of a read or a write; null for a probe
+    Piece piece;
   };
 
   RcQp(std::unique_ptr<verbs::QueuePair> qp, std::uint32_t depth, flow::CqBudget& budget)
@@ -67,20 +74,23 @@ class RcQp {
 
   [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
 
-  // The header goes into the room at the start of the vbuf.
-  [[nodiscard]] bool post_packet(memory::Vbuf& vbuf, const wire::PacketHeader& header);
+  // The header goes into the room at the start of the vbuf. A solicited packet wakes the peer's
+  // progress thread.
+  [[nodiscard]] bool post_packet(memory::Vbuf& vbuf, const wire::PacketHeader& header,
+                                 bool solicited);
   [[nodiscard, gnu::always_inline]] bool post_packet(const memory::Vbuf& vbuf,
-                                                     wire::ImmediateHeader header) {
+                                                     wire::ImmediateHeader header, bool solicited) {
     ibv_send_wr request;  // a send reads few of its fields, and clearing them all is slow
     request.opcode = IBV_WR_SEND_WITH_IMM;
     request.imm_data = header.bits;
-    return post_send(request, vbuf, wire::kHeaderSize, false);
+    return post_send(request, vbuf, wire::kHeaderSize, false, solicited);
   }
   // A bare acknowledgement needs a vbuf only if it cannot go inline. take_completed() returns it.
   [[nodiscard]] bool ack_needs_vbuf() const { return max_inline_ < wire::kHeaderSize; }
   [[nodiscard]] bool post_ack(const wire::PacketHeader& header, memory::Vbuf* vbuf);
-  [[nodiscard]] bool post_read(RdmaOp& op, std::size_t offset, ibv_sge local,
-                               std::uint64_t remote_address, std::uint32_t rkey);
+  // The local bytes are those of the vbuf, if there is one, or else of `mr`. With neither, they go
+  // inline. The serial is set here.
+  [[nodiscard]] bool post_rdma(Outstanding work, const ibv_mr* mr, std::uint32_t rkey);
   // A zero-length RDMA read, which needs none of the peer's processor time.
   [[nodiscard]] bool post_probe();
 
@@ -90,7 +100,7 @@ class RcQp {
   void complete_all() { entries_.complete(entries_.serial()); }
   std::optional<Outstanding> take_completed();
   [[nodiscard]] bool awaits_completion() const { return entries_.awaits_completion(); }
-  [[nodiscard]] unsigned reads_in_flight() const { return reads_in_flight_; }
+  [[nodiscard]] unsigned rdma_in_flight() const { return rdma_in_flight_; }
   [[nodiscard]] std::uint32_t bytes_in_flight() const { return bytes_in_flight_; }
 
   [[nodiscard]] State state() const { return state_; }
@@ -117,14 +127,14 @@ class RcQp {
 
  private:
   [[gnu::always_inline]] bool post_send(ibv_send_wr& request, const memory::Vbuf& vbuf,
-                                        std::uint32_t start, bool signal) {
+                                        std::uint32_t start, bool signal, bool solicited) {
     const std::uint32_t bytes = vbuf.length - start;
     const bool inlined = bytes <= max_inline_;
     ibv_sge buffer{reinterpret_cast<std::uintptr_t>(vbuf.data + start), bytes,
                    inlined ? 0 : vbuf.slab->lkeys[route.adapter]};
     request.sg_list = &buffer;
     request.num_sge = 1;
-    request.send_flags = inlined ? IBV_SEND_INLINE : 0;
+    request.send_flags = (inlined ? IBV_SEND_INLINE : 0) | (solicited ? IBV_SEND_SOLICITED : 0);
     return post(request, WrId::Kind::kSend, signal);
   }
 
@@ -141,14 +151,12 @@ class RcQp {
     return false;
   }
 
-  bool post_rdma(ibv_send_wr& request, RdmaOp* op, std::size_t offset, std::uint32_t bytes);
-
   ibv_qp* raw_;
   [[no_unique_address]] flow::SendQueueEntries entries_;
   std::uint32_t qpn_;
   std::uint32_t bytes_in_flight_ = 0;
   std::uint16_t max_inline_;
-  std::uint8_t reads_in_flight_ = 0;
+  std::uint8_t rdma_in_flight_ = 0;
   State state_ : 3 = State::kCreated;
   bool path_dead_ : 1 = false;
   const char* cause_ = nullptr;

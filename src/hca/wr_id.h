@@ -9,7 +9,14 @@ namespace ibnem::hca {
 // A work request's wr_id. A failed completion has no valid opcode, so the id says what it was for.
 class WrId {
  public:
-  enum class Kind : std::uint8_t { kReceive, kSend, kRead, kDatagramReceive, kDatagramSend };
+  enum class Kind : std::uint8_t {
+    kReceive,
+    kSend,
+    kRead,
+    kWrite,
+    kDatagramReceive,
+    kDatagramSend
+  };
 
   explicit WrId(std::uint64_t bits) : bits_(bits) {}
   static WrId receive(memory::Vbuf& vbuf) { return WrId(reinterpret_cast<std::uintptr_t>(&vbuf)); }
@@ -24,7 +31,7 @@ class WrId {
 
   // Of kReceive.
   [[nodiscard]] memory::Vbuf& vbuf() const { return *reinterpret_cast<memory::Vbuf*>(bits_); }
-  // Of kSend and kRead. The serial counts the requests of one send queue.
+  // Of kSend, kRead and kWrite. The serial counts the requests of one send queue.
   [[nodiscard]] std::uint32_t qp_id() const {
     return static_cast<std::uint32_t>(bits_) >> kKindBits;
   }

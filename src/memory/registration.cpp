@@ -14,7 +14,10 @@ Result<Registration::Mr> Registration::make_mr(const std::shared_ptr<verbs::Devi
     return Error{"that would leave the adapter's queues no room", ENOMEM};
   }
   // We learn of data only from completions, which stay ordered. A driver that lacks it ignores it.
-  const int relaxed = device->tuning.relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0;
+  // A program may poll its window's memory, though, and must see flushed writes in their order.
+  const bool may_relax =
+      device->tuning.relaxed_ordering && (access_ & IBV_ACCESS_REMOTE_WRITE) == 0;
+  const int relaxed = may_relax ? IBV_ACCESS_RELAXED_ORDERING : 0;
   verbs::MemoryRegion region(ibv_reg_mr(device->domain(), start_, bytes_, access_ | relaxed));
   if (!region) return verbs::last_error("ibv_reg_mr");
   return Mr{device, std::move(charge), std::move(region)};

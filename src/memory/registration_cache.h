@@ -30,6 +30,7 @@ class RegistrationCache {
   std::shared_ptr<Registration> acquire(const void* buffer, std::size_t bytes, Use use,
                                         const verbs::Devices& devices, unsigned adapters = ~0U);
   void clear();
+  [[nodiscard]] bool keeps_any() const { return monitor_ != nullptr; }
 
  private:
   struct Entry {

@@ -1,16 +1,22 @@
 if BUILD_NEMESIS_NETMOD_IB
 
 mpi_core_sources += \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_callbacks.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_coll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_endpoint.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_error.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_hold.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_hooks.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_lock.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_memory.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_nonblocking.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_part.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_put_get.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_rma.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
@@ -21,7 +27,8 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_unexpected.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_vc.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_waiting.c \
-    src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_watch.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_window.c
 
 noinst_HEADERS += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h \
@@ -77,6 +84,29 @@ $(ib_any)-ch3u_rma_progress.lo: DEFS += -DMPIDI_CH3I_RMA_Make_progress_target=st
 $(ib_any)-mpidi_rma.lo: DEFS += -DMPID_Win_free=stock_MPID_Win_free
 $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_get_string=stock_MPIR_Err_get_string
 $(ib_any)-mpid_abort.lo: DEFS += -DMPID_Abort=stock_MPID_Abort
+$(ib_any)-mpid_issend.lo: DEFS += -DMPID_Issend=stock_MPID_Issend
+$(ib_any)-mpid_irecv.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
+$(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPID_Put=stock_MPID_Put
+$(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPID_Get=stock_MPID_Get
+$(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPIDI_CH3I_Put=stock_MPIDI_CH3I_Put
+$(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPIDI_CH3I_Get=stock_MPIDI_CH3I_Get
+$(ib_any)-ch3u_win_fns.lo: DEFS += -DMPID_Win_attach=stock_MPID_Win_attach
+$(ib_any)-ch3u_win_fns.lo: DEFS += -DMPID_Win_detach=stock_MPID_Win_detach
+$(ib_any)-mpid_rma.lo: DEFS += -DMPID_Win_allocate=stock_MPID_Win_allocate
+$(ib_any)-mpid_rma.lo: DEFS += -DMPID_Alloc_mem=stock_MPID_Alloc_mem
+$(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_activate=stock_MPIR_Progress_hook_activate
+$(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_deactivate=stock_MPIR_Progress_hook_deactivate
+$(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_exec_all=stock_MPIR_Progress_hook_exec_all
+$(ib_any)-mpidu_sched.lo: DEFS += -DMPIDU_Sched_start=stock_MPIDU_Sched_start
+$(ib_any)-init_async.lo: DEFS += -DMPII_finalize_async=stock_MPII_finalize_async
+$(ib_any)-threadcomm_impl.lo: DEFS += -DMPIR_Threadcomm_init_impl=stock_MPIR_Threadcomm_init_impl
+$(ib_any)-glue_romio.lo: DEFS += -DMPIR_Ext_cs_enter=stock_MPIR_Ext_cs_enter
+$(ib_any)-glue_romio.lo: DEFS += -DMPIR_Ext_cs_exit=stock_MPIR_Ext_cs_exit
+$(ib_any)-glue_romio.lo: DEFS += -DMPIR_Ext_cs_yield=stock_MPIR_Ext_cs_yield
+$(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_comm=stock_MPIR_Err_return_comm
+$(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_win=stock_MPIR_Err_return_win
+$(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_group=stock_MPIR_Err_return_group
+$(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_session=stock_MPIR_Err_return_session
 
 # These files' calls go to the glue instead.
 $(ib_any)-ch3u_eagersync.lo: DEFS += -DMPIDI_CH3_iSend=MPID_nem_ib_send_empty_sync
@@ -84,5 +114,12 @@ $(ib_any)-ch3u_rma_sync.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progre
 $(ib_any)-ch3u_rma_progress.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progress
 $(ib_any)-mpidi_rma.lo: DEFS += -DMPIDI_CH3I_Progress=MPID_nem_ib_rma_progress
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPID_Request_complete=MPID_nem_ib_complete_dequeued
+$(ib_any)-mpid_rma.lo: DEFS += -DMPID_Win_set_info=MPID_nem_ib_window_created
+$(ib_any)-mpir_greq.lo: DEFS += -DMPID_Request_create_hook=MPID_nem_ib_generalized_created
+$(ib_any)-sendrecv.lo: DEFS += -DMPID_Isend=MPID_nem_ib_isend_and_stay
+
+# And these past it, since their callers wait for the receive.
+$(ib_any)-sendrecv.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
+$(ib_any)-helper_fns.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
 
 endif BUILD_NEMESIS_NETMOD_IB

@@ -75,6 +75,37 @@ void MPID_nem_ib_register_variables(void);
 /* Call before the endpoint goes, so that MPI_T can still read its counters. */
 void MPID_nem_ib_keep_last_counts(void);
 
+/* ib_lock.c */
+/* Whether MPICH's lock is on only for the sake of the progress thread. */
+extern bool MPID_nem_ib_lock_is_ours;
+/* Whether that thread is the one that has it. */
+extern bool MPID_nem_ib_on_progress_thread;
+void MPID_nem_ib_allow_progress_thread(void);
+/* Counts work that must go on outside MPI. Only for a call that takes MPICH's lock if it is on. */
+void MPID_nem_ib_begin_work(ibnem_demand kind);
+void MPID_nem_ib_end_work(ibnem_demand kind);
+void MPID_nem_ib_drop_needless_lock(void);
+/* For code that may call MPI while MPICH has the lock, which is not recursive. Pass the result on.
+ */
+bool MPID_nem_ib_suspend_lock(void);
+void MPID_nem_ib_resume_lock(bool was_held);
+void MPID_nem_ib_stop_progress_thread(void);
+int MPID_nem_ib_enter(void);
+void MPID_nem_ib_leave(void);
+
+/* ib_callbacks.c */
+/* Objects whose last reference the progress thread has dropped. */
+extern struct MPID_nem_ib_kept* MPID_nem_ib_kept;
+int MPID_nem_ib_keep_object(int handle, MPIR_Attribute** attributes);
+void MPID_nem_ib_release_kept_objects(void);
+/* Generalized requests are made with this in place of MPID_Request_create_hook. */
+void MPID_nem_ib_generalized_created(MPIR_Request* request);
+
+/* ib_nonblocking.c */
+/* The largest message that needs no progress thread. */
+extern MPI_Aint MPID_nem_ib_largest_eager;
+void MPID_nem_ib_advance_send(MPIR_Request* send, MPI_Aint count, MPI_Datatype datatype);
+
 /* ib_stream.c */
 int MPID_nem_ib_open(MPIDI_VC_t* vc);
 int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc);
@@ -155,17 +186,15 @@ bool MPID_nem_ib_spill(MPIDI_VC_t* vc, const char* data, size_t bytes);
 void MPID_nem_ib_unspill(void (*deliver)(MPIDI_VC_t* vc, char* data, size_t bytes));
 void MPID_nem_ib_drop_spill(MPIDI_VC_t* vc);
 
-/* ib_rma.c */
-/* For when ch3 has been told that a peer is lost. */
-void MPID_nem_ib_fail_lost_targets(void);
-/* ch3's RMA calls this in place of its progress engine. */
-int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking);
-
 /* ib_probe.c */
 
 /* ib_send.c */
 int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
                              intptr_t data_size, MPIR_Request** request);
+/* For a packet whose loss is reported through another request. It keeps its own copy of the data.
+ */
+int MPID_nem_ib_send_own(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet,
+                         const ibnem_remote_buffer* remote);
 int MPID_nem_ib_send_contig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
                             intptr_t header_size, void* data, intptr_t data_size);
 int MPID_nem_ib_send_empty_sync(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
@@ -185,7 +214,70 @@ int MPID_nem_ib_lmt_done_send(MPIDI_VC_t* vc, MPIR_Request* request);
 void MPID_nem_ib_read_done(void* context, uint32_t token);
 int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
+/* ib_memory.c */
+
+/* ib_window.c */
+/* A member of a window, as this rank's puts and gets see it. */
+typedef struct MPID_nem_ib_target {
+  struct MPID_nem_ib_window* window;
+  MPIDI_VC_t* vc;
+  int rank;
+  int open;                            /* operations that are not complete */
+  struct MPID_nem_ib_rma_op* deferred; /* those that wait for access or for keys */
+  struct MPID_nem_ib_target* next_deferred;
+  bool listed;
+  bool asked;                /* for keys, which have yet to come */
+  bool failed;               /* one of them, because the peer is lost */
+  unsigned narrow_transfers; /* that left out a rail for want of its key */
+  int key_count;
+  ibnem_remote_buffer* keys; /* the latest first. One with no adapters stands for a copy */
+} MPID_nem_ib_target_t;
+
+typedef struct MPID_nem_ib_window {
+  MPIR_Win* mpich;
+  MPI_Win handle;
+  int size;
+  int open;
+  MPIDI_VC_t* lost;               /* a target that has failed, until a call has reported it */
+  MPID_nem_ib_target_t** targets; /* by rank; each is made on first use */
+  void* regions;                  /* what peers may reach here, as a tsearch tree */
+  UT_hash_handle hh;
+} MPID_nem_ib_window_t;
+
+/* Null if there is nothing for this netmod to do on it. */
+MPID_nem_ib_window_t* MPID_nem_ib_find_window(MPI_Win handle);
+/* ch3 calls this in place of MPID_Win_set_info while it makes a window. */
+int MPID_nem_ib_window_created(MPIR_Win* window, MPIR_Info* info);
+/* Null if there is no memory. */
+MPID_nem_ib_target_t* MPID_nem_ib_target(MPID_nem_ib_window_t* window, int rank);
+/* Null if there are none yet. They are valid until the next call of this file's. */
+ibnem_remote_buffer* MPID_nem_ib_find_keys(const MPID_nem_ib_target_t* target, uint64_t address,
+                                           uint64_t bytes);
+int MPID_nem_ib_ask_for_keys(MPID_nem_ib_target_t* target, uint64_t address, uint64_t bytes);
+void MPID_nem_ib_forget_keys(MPID_nem_ib_target_t* target, ibnem_remote_buffer* keys);
+void MPID_nem_ib_on_key_packet(MPIDI_VC_t* vc, const char* data, size_t bytes);
+/* For windows that the application has not freed: before the endpoint goes, and after. */
+void MPID_nem_ib_close_windows(void);
+void MPID_nem_ib_free_windows(void);
+
+/* ib_put_get.c */
+extern MPID_nem_ib_target_t* MPID_nem_ib_deferred_targets;
+int MPID_nem_ib_issue_deferred(void);
+void MPID_nem_ib_transfer_done(ibnem_op* op, ibnem_status status);
+
+/* ib_rma.c */
+/* For when ch3 has been told that a peer is lost. */
+void MPID_nem_ib_fail_lost_targets(void);
+/* ch3's RMA calls this in place of its progress engine. */
+int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking);
+
+/* ib_hooks.c */
+/* The progress thread's turn. */
+int MPID_nem_ib_advance(void);
+
 /* ib_small_send.c */
+/* MPI_Sendrecv calls this in place of MPID_Isend, since it waits for the send itself. */
+__typeof__(MPID_Isend) MPID_nem_ib_isend_and_stay;
 extern MPIR_Request* MPID_nem_ib_burst_request;
 void MPID_nem_ib_end_burst(void);
 /* For a collective's step. Returns false if the message is for ch3 to send. */

@@ -2,11 +2,17 @@
 #include "ib_impl.h"
 
 static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
-  const ibnem_upcalls upcalls = {MPID_nem_ib_bind, MPID_nem_ib_deliver,   MPID_nem_ib_complete,
-                                 MPID_nem_ib_pack, MPID_nem_ib_read_done, MPID_nem_ib_ended};
+  const ibnem_upcalls upcalls = {MPID_nem_ib_bind,  MPID_nem_ib_deliver,   MPID_nem_ib_complete,
+                                 MPID_nem_ib_pack,  MPID_nem_ib_read_done, MPID_nem_ib_ended,
+                                 MPID_nem_ib_enter, MPID_nem_ib_advance,   MPID_nem_ib_leave};
   const int mpi_errno = MPID_nem_ib_start(group, rank, upcalls, card, room);
-  if (mpi_errno == MPI_SUCCESS) MPID_nem_ib_register_variables();
-  return mpi_errno;
+  if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+  MPID_nem_ib_register_variables();
+  MPID_nem_ib_allow_progress_thread();
+  if (MPID_nem_ib_endpoint != NULL) {
+    MPID_nem_ib_largest_eager = (MPI_Aint)ibnem_eager_threshold(MPID_nem_ib_endpoint);
+  }
+  return MPI_SUCCESS;
 }
 
 /* Another session may follow, and must inherit nothing. */
@@ -15,7 +21,10 @@ static int finalize(void) {
   MPID_nem_ib_reset_budget();
   while (MPID_nem_ib_spilling != NULL) MPID_nem_ib_drop_spill(MPID_nem_ib_spilling);
   MPID_nem_ib_keep_last_counts();
+  MPID_nem_ib_close_windows();
   ibnem_destroy(MPID_nem_ib_endpoint);
+  MPID_nem_ib_deferred_targets = NULL;
+  MPID_nem_ib_free_windows();
   MPID_nem_ib_endpoint = NULL;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;
   MPID_nem_ib_local_closes = MPID_nem_ib_unwatched = NULL;

@@ -16,14 +16,6 @@ static MPI_Aint describe_buffer(const MPIR_Request* request, bool* contiguous, v
   return size;
 }
 
-/* If the stream fails first, the request that this packet serves fails with it. */
-static int send_control(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, void* data, size_t bytes) {
-  MPIR_Request* queued = NULL;
-  const int mpi_errno = MPID_nem_ib_start_contig(vc, packet, sizeof *packet, data, bytes, &queued);
-  if (queued != NULL) MPIR_Request_free(queued);
-  return mpi_errno;
-}
-
 int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Request* request) {
   if (vc->state == MPIDI_VC_STATE_MORIBUND) return MPID_nem_ib_fail_request(vc, request);
   int mpi_errno = ib_vc(vc)->stream == NULL ? MPID_nem_ib_open(vc) : MPI_SUCCESS;
@@ -32,15 +24,14 @@ int MPID_nem_ib_lmt_initiate(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet, MPIR_Reque
   bool contiguous = false;
   void* start = NULL;
   const MPI_Aint size = describe_buffer(request, &contiguous, &start);
-  ibnem_remote_buffer* remote = &ib_request(request)->remote;
-  *remote = (ibnem_remote_buffer){0};
+  ibnem_remote_buffer remote = {0};
   MPID_nem_ib_start_waiting(
       vc, request,
-      contiguous ? ibnem_register(MPID_nem_ib_endpoint, ib_vc(vc)->stream, start, size, remote)
+      contiguous ? ibnem_register(MPID_nem_ib_endpoint, ib_vc(vc)->stream, start, size, &remote)
                  : NULL);
-  remote->token = (uint32_t)request->handle;
-  ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof *remote;
-  mpi_errno = send_control(vc, packet, remote, sizeof *remote);
+  remote.token = (uint32_t)request->handle;
+  ((MPID_nem_pkt_lmt_rts_t*)packet)->cookie_len = sizeof remote;
+  mpi_errno = MPID_nem_ib_send_own(vc, packet, &remote);
   if (mpi_errno != MPI_SUCCESS) MPID_nem_ib_stop_waiting(request);
   return mpi_errno;
 }
@@ -52,7 +43,7 @@ int MPID_nem_ib_lmt_start_recv(MPIDI_VC_t* vc, MPIR_Request* request, struct iov
   describe_buffer(request, &contiguous, &start);
   request->ch.vc = vc;
   ib_request(request)->gets = true;
-  ib_request(request)->op.sender_told = 0;
+  ib_request(request)->op = (ibnem_op){0};
 
   ibnem_status status = request->ch.lmt_data_sz == 0 ? IBNEM_OK : IBNEM_USE_COPY;
   if (status != IBNEM_OK && contiguous && cookie.iov_len == sizeof(ibnem_remote_buffer)) {
@@ -85,12 +76,12 @@ int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status) {
     packet.cts.sender_req_id = request->ch.lmt_req_id;
     packet.cts.receiver_req_id = request->handle;
     MPID_nem_ib_start_waiting(vc, request, NULL);
-    return send_control(vc, &packet.any, NULL, 0);
+    return MPID_nem_ib_send_own(vc, &packet.any, NULL);
   }
   if (ib_request(request)->op.sender_told) return MPID_Request_complete(request);
   packet.done.type = MPIDI_NEM_PKT_LMT_DONE;
   packet.done.req_id = request->ch.lmt_req_id;
-  const int mpi_errno = send_control(vc, &packet.any, NULL, 0);
+  const int mpi_errno = MPID_nem_ib_send_own(vc, &packet.any, NULL);
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPID_Request_complete(request);
 }
 

@@ -18,8 +18,10 @@
 
 #if IB_SINCE(4, 1)
 typedef const int* ib_partition_list;
+typedef MPI_Aint ib_count; /* of a put, a get or a synchronous send; a displacement unit */
 #else
 typedef int* ib_partition_list;
+typedef int ib_count;
 #endif
 
 /* The attribute of a send or receive. In 4.0 it is the context's offset and no more. */
@@ -210,6 +212,30 @@ static inline int ib_unpack(MPIR_Request* receive, MPI_Aint offset, const void* 
                              receive->dev.datatype, offset, unpacked IB_AND_PACK_FLAGS);
 }
 
+/* At most so many, since MPICH does not look whether neighbours adjoin. */
+static inline MPI_Aint ib_blocks_of(MPI_Aint count, MPI_Datatype datatype) {
+  int contiguous = 0;
+  MPIR_Datatype* type = NULL;
+  MPIR_Datatype_is_contig(datatype, &contiguous);
+  if (contiguous) return 1;
+  MPIR_Datatype_get_ptr(datatype, type);
+  return count * type->typerep.num_contig_blocks;
+}
+
+/* An object's attributes are deleted, by the application's callbacks, when its last reference goes.
+ * If that fails, MPICH keeps the object: a communicator with one reference, a datatype with none.
+ */
+static inline void ib_release_kept_object(int handle) {
+  if (HANDLE_GET_MPI_KIND(handle) == MPIR_COMM) {
+    MPIR_Comm* comm = NULL;
+    MPIR_Comm_get_ptr(handle, comm);
+    MPIR_Comm_release(comm);
+  } else {
+    MPIR_Datatype_add_ref_if_not_builtin(handle);
+    MPIR_Datatype_release_if_not_builtin(handle);
+  }
+}
+
 /* ---- Requests ---- */
 
 #if IB_SINCE(4, 3)
@@ -395,7 +421,139 @@ static inline void ib_retake_mpich(void) {
 #endif
 }
 
+static inline bool ib_is_thread_multiple(void) {
+  return MPIR_ThreadInfo.thread_provided == MPI_THREAD_MULTIPLE;
+}
+
+/* Every MPI call that touches shared state holds the global lock, if and while a flag says so.
+ * Below MPI_THREAD_MULTIPLE nemesis never lets go of it. Both changes of the flag are for the
+ * inside of such a call, and leave the lock as the call's end expects it. */
+#if defined(MPICH_IS_THREADED) && MPICH_THREAD_GRANULARITY == MPICH_THREAD_GRANULARITY__GLOBAL
+#define IB_HAS_GLOBAL_LOCK 1
+
+static inline void ib_switch_lock_on(void) {
+  MPIR_ThreadInfo.isThreaded = 1;
+  MPID_THREAD_CS_ENTER(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+}
+
+static inline void ib_switch_lock_off(void) {
+  int error = 0;
+  MPIR_ThreadInfo.isThreaded = 0;
+  MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX.count = 0;
+  MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX.owner = 0;
+  MPL_thread_mutex_unlock(&MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX.mutex, &error);
+  MPIR_Assert(error == 0);
+}
+
+static inline bool ib_holds_lock(void) {
+  return pthread_equal(MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX.owner, pthread_self());
+}
+
+/* Fails too if another thread is in the middle of nemesis's loop, and has only let go of it. */
+static inline bool ib_try_lock(const bool* is_on) {
+  MPID_Thread_mutex_t* lock = &MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX;
+  if (pthread_mutex_trylock(&lock->mutex) != 0) return false;
+  if (!*is_on || MPIDI_CH3I_progress_blocked) {
+    pthread_mutex_unlock(&lock->mutex);
+    return false;
+  }
+  lock->owner = pthread_self();
+  lock->count = 1;
+  return true;
+}
+
+static inline void ib_unlock(void) {
+  MPID_THREAD_CS_EXIT(GLOBAL, MPIR_THREAD_GLOBAL_ALLFUNC_MUTEX);
+}
+#else
+#define IB_HAS_GLOBAL_LOCK 0
+#define ib_switch_lock_on() ((void)0)
+#define ib_switch_lock_off() ((void)0)
+#define ib_holds_lock() false
+#define ib_try_lock(is_on) ((void)(is_on), false)
+#define ib_unlock() ((void)0)
+#endif
+
+/* MPI_Finalize calls this before it switches the lock off, or runs any of the application's code.
+ */
+int MPII_finalize_async(void);
+
+#define IB_HAS_THREADCOMMS IB_SINCE(4, 2)
+#define IB_HAS_SESSION_HANDLERS IB_SINCE(4, 2)
+
+/* What nemesis's loop runs after each poll. */
+#if IB_SINCE(4, 3)
+#define IB_HOOK_PARAMETERS int vci, int *progressed
+#define IB_HOOK_ARGUMENTS vci, progressed
+#else
+#define IB_HOOK_PARAMETERS int* progressed
+#define IB_HOOK_ARGUMENTS progressed
+#endif
+
+/* MPICH has two engines for non-blocking collectives: schedules, and the generic transport. */
+int MPII_Genutil_progress_hook(IB_HOOK_PARAMETERS);
+extern int MPII_Genutil_progress_hook_id;
+
+static inline bool ib_has_user_op(const struct MPIDU_Sched* schedule) {
+  for (int i = 0; i < schedule->num_entries; ++i) {
+    const struct MPIDU_Sched_entry* entry = &schedule->entries[i];
+    if (entry->type == MPIDU_SCHED_ENTRY_REDUCE && !HANDLE_IS_BUILTIN(entry->u.reduce.op)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static inline bool ib_a_user_op_exists(void) {
+  return MPIR_Op_mem.num_avail != MPIR_Op_mem.num_allocated;
+}
+
 /* ---- Windows ---- */
+
+/* Epochs open lazily: a lock, a fence or a start may return before the target may be accessed. */
+static inline bool ib_access_is_granted(MPIR_Win* window, int rank) {
+  const int state = window->states.access_state;
+  if (state == MPIDI_RMA_FENCE_GRANTED || state == MPIDI_RMA_PSCW_GRANTED) return true;
+  if (state != MPIDI_RMA_PER_TARGET && state != MPIDI_RMA_LOCK_ALL_CALLED &&
+      state != MPIDI_RMA_LOCK_ALL_GRANTED) {
+    return false;
+  }
+  MPIDI_RMA_Target_t* target = NULL;
+  MPIDI_CH3I_Win_find_target(window, rank, &target);
+  if (target == NULL) return state != MPIDI_RMA_LOCK_ALL_CALLED;
+  return target->access_state != MPIDI_RMA_LOCK_CALLED &&
+         target->access_state != MPIDI_RMA_LOCK_ISSUED;
+}
+
+/* Sends the request for a lock, if that is still to be done, as one of ch3's operations would. */
+static inline int ib_ask_for_access(MPIR_Win* window, int rank) {
+  MPIDI_RMA_Target_t* target = NULL;
+  int progressed = 0;
+  MPIDI_CH3I_Win_find_target(window, rank, &target);
+  if (target == NULL && window->states.access_state == MPIDI_RMA_LOCK_ALL_CALLED) {
+    const int mpi_errno = MPIDI_CH3I_Win_create_target(window, rank, &target);
+    if (mpi_errno != MPI_SUCCESS) return mpi_errno;
+    if (window->states.access_state == MPIDI_RMA_LOCK_ALL_CALLED) {
+      target->access_state = MPIDI_RMA_LOCK_CALLED;
+      target->lock_type = MPI_LOCK_SHARED;
+    }
+  }
+  if (target == NULL || target->access_state != MPIDI_RMA_LOCK_CALLED) return MPI_SUCCESS;
+  return MPIDI_CH3I_RMA_Make_progress_target(window, rank, &progressed);
+}
+
+/* Then ch3 may keep a request for a lock to itself until the epoch is flushed. */
+static inline bool ib_delays_locks(void) {
+  return MPIR_CVAR_CH3_RMA_DELAY_ISSUING_FOR_PIGGYBACKING;
+}
+
+/* Otherwise ch3's put and get wait for earlier ones, which a progress hook must not. */
+static inline bool ib_can_queue_op(const MPIR_Win* window) {
+  const int most = MPIR_CVAR_CH3_RMA_ACTIVE_REQ_THRESHOLD;
+  return (window->op_pool_head != NULL || global_rma_op_pool_head != NULL) &&
+         (most < 0 || MPIDI_CH3I_RMA_Active_req_cnt == 0 ||
+          MPIDI_CH3I_RMA_Active_req_cnt + 1 < most);
+}
 
 /* Windows do not say whose answer they lack. */
 static inline bool ib_a_window_waits(void) {

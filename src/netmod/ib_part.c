@@ -65,6 +65,7 @@ static void end_round(MPIR_Request* request) {
   state->staging = NULL;
   note_error(request, state->layout_error);
   ib_set_round_open(request, false);
+  MPID_nem_ib_end_work(IBNEM_EVERYTHING);
   MPIDI_CH3_Progress_signal_completion();
 }
 
@@ -99,6 +100,8 @@ static void follow(MPIR_Request* message, int (*done)(MPIR_Request*)) {
   if (MPIR_Request_is_complete(message)) {
     done(message);
   } else {
+    /* Its round is work for the progress thread already. */
+    if (message->dev.request_completed_cb != NULL) message->dev.request_completed_cb(message);
     message->dev.request_completed_cb = done;
   }
   MPIR_Request_free(message);
@@ -304,6 +307,7 @@ static void start(MPIR_Request* request) {
   MPIR_Part_request_activate(request);
   if (!has_peer) return;
   ib_set_round_open(request, true);
+  MPID_nem_ib_begin_work(IBNEM_EVERYTHING);
   if (request->kind == MPIR_REQUEST_KIND__PART_RECV) {
     if (state->layout_message == NULL) receive_round(request);
     return;

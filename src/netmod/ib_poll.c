@@ -12,6 +12,10 @@ static bool in_ch3_handler;
 static __attribute__((noinline)) void deliver_to_ch3(MPIDI_VC_t* vc, char* data, size_t bytes,
                                                      bool starts_packet) {
   const MPIDI_CH3_Pkt_t* packet = (const MPIDI_CH3_Pkt_t*)data;
+  if (starts_packet && (int)packet->type == MPIDI_NEM_PKT_NETMOD) {
+    MPID_nem_ib_on_key_packet(vc, data, bytes);
+    return;
+  }
   const bool is_message = starts_packet && ib_is_message(packet);
   if (starts_packet && ib_vc(vc)->waiting != NULL && bytes >= sizeof *packet) {
     MPID_nem_ib_notice_answer(vc, packet);
@@ -56,6 +60,10 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes) {
 }
 
 void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status) {
+  if (op->is_transfer) {
+    MPID_nem_ib_transfer_done(op, status);
+    return;
+  }
   MPIR_Request* request = ib_request_of(op);
   MPID_nem_ib_defer_error(ib_request(request)->gets ? MPID_nem_ib_get_done(request, status)
                                                     : MPID_nem_ib_send_done(request, status));
@@ -71,7 +79,7 @@ static ibnem_activity activity(int blocking) {
   }
   if (!blocking) return IBNEM_TESTING;
   if (MPID_nem_mem_region.num_local == 1) {
-    return MPIR_IS_THREADED ? IBNEM_WAITING_FOR_MORE : IBNEM_WAITING;
+    return MPIR_IS_THREADED && !MPID_nem_ib_lock_is_ours ? IBNEM_WAITING_FOR_MORE : IBNEM_WAITING;
   }
   if (ib_shared_memory_has_arrivals()) return IBNEM_BUSY;
   return ib_shared_memory_is_copying() ? IBNEM_TESTING : IBNEM_WAITING_FOR_MORE;
@@ -90,10 +98,12 @@ static __attribute__((noinline)) int slow_path(int blocking, int64_t sleep, bool
   if (MPID_nem_ib_local_closes != NULL) {
     MPID_nem_ib_finish_local_closes();
   } else if (sleep != 0 && !in_burst) {
-    ib_release_mpich();
+    const bool for_threads = !MPID_nem_ib_lock_is_ours;
+    if (for_threads) ib_release_mpich();
     ibnem_sleep(MPID_nem_ib_endpoint, sleep);
-    ib_retake_mpich();
+    if (for_threads) ib_retake_mpich();
   }
+  if (look_around && MPID_nem_ib_lock_is_ours) MPID_nem_ib_drop_needless_lock();
   if (look_around || sleep != 0) MPID_nem_ib_watch_silent_sources();
 
   const int mpi_errno = MPID_nem_ib_deferred_error;

@@ -14,6 +14,7 @@ void MPID_Request_free_hook(MPIR_Request* request) {
 
 void MPID_Request_destroy_hook(MPIR_Request* request) {
   if (likely(!ib_needs_destroy_hook(request))) return;
+  if (request->kind == MPIR_REQUEST_KIND__GREQUEST) MPID_nem_ib_resume_lock(true);
   if (ib_is_partitioned(request)) MPID_nem_ib_release_partitioned(request);
   stock_MPID_Request_destroy_hook(request);
 }

@@ -1,4 +1,5 @@
-/* One-sided communication with a lost peer ends in an error. ch3 would wait for it for ever. */
+/* The calls that complete one-sided operations. Each waits for those that go by RDMA before ch3
+ * does its part. With a lost peer they end in an error, where ch3 would wait for ever. */
 #include "ib_impl.h"
 
 /* Whose loss ends a wait, if not that of one rank. */
@@ -36,59 +37,67 @@ int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPIDI_CH3I_Progress(state, blocking);
 }
 
-/* For a call that runs one of MPICH's collectives, which could not end at every survivor. */
-static int error_before_collective(MPIR_Win* window) {
-  return IB_COLL_STOPS_AT_ERROR ? error_of((Wait){window, ANY_MEMBER}) : MPI_SUCCESS;
+/* A put or a get is complete here only once it is so at its target too. */
+static int complete_transfers(void) {
+  MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(current.window->handle);
+  if (window == NULL || window->targets == NULL) return MPI_SUCCESS;
+  const MPID_nem_ib_target_t* target = current.whom >= 0 ? window->targets[current.whom] : NULL;
+  if (current.whom >= 0 && target == NULL) return MPI_SUCCESS;
+  int mpi_errno = MPI_SUCCESS;
+  while (mpi_errno == MPI_SUCCESS && (target != NULL ? target->open : window->open) != 0) {
+    MPID_Progress_state state;
+    MPID_Progress_start(&state);
+    mpi_errno = MPID_nem_ib_rma_progress(&state, TRUE);
+    MPID_Progress_end(&state);
+  }
+  const MPIDI_VC_t* lost = target == NULL ? window->lost : target->failed ? target->vc : NULL;
+  if (lost == NULL) return mpi_errno;
+  if (lost == window->lost) window->lost = NULL;
+  return MPID_nem_ib_peer_error(lost);
 }
 
-#define WAITS(name, parameters, arguments, whom)  \
-  IB_HOOKED(name);                                \
-  int name parameters {                           \
-    const Wait outer = current;                   \
-    current = (Wait){window, whom};               \
-    const int mpi_errno = stock_##name arguments; \
-    current = outer;                              \
-    return mpi_errno;                             \
+/* For a call that runs one of MPICH's collectives, which could not end at every survivor. */
+static int complete_before_collective(void) {
+  const int mpi_errno = IB_COLL_STOPS_AT_ERROR ? error_of(current) : MPI_SUCCESS;
+  return mpi_errno != MPI_SUCCESS ? mpi_errno : complete_transfers();
+}
+
+#define WAITS(name, parameters, arguments, window, whom, first)       \
+  IB_HOOKED(name);                                                    \
+  int name parameters {                                               \
+    const Wait outer = current;                                       \
+    current = (Wait){window, whom};                                   \
+    int mpi_errno = first;                                            \
+    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments; \
+    current = outer;                                                  \
+    return mpi_errno;                                                 \
   }
+#define FOR_RANK(name) \
+  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, complete_transfers())
+#define FOR_ALL(name, whom, first) WAITS(name, (MPIR_Win * window), (window), window, whom, first)
 
 /* clang-format off */
-WAITS(MPID_Win_complete, (MPIR_Win* window), (window), ANY_MEMBER)
-WAITS(MPID_Win_wait, (MPIR_Win* window), (window), ANY_MEMBER)
-WAITS(MPID_Win_unlock, (int rank, MPIR_Win* window), (rank, window), rank)
-WAITS(MPID_Win_flush, (int rank, MPIR_Win* window), (rank, window), rank)
-WAITS(MPID_Win_flush_local, (int rank, MPIR_Win* window), (rank, window), rank)
-WAITS(MPID_Win_unlock_all, (MPIR_Win* window), (window), ANY_TARGET)
-WAITS(MPID_Win_flush_all, (MPIR_Win* window), (window), ANY_TARGET)
-WAITS(MPID_Win_flush_local_all, (MPIR_Win* window), (window), ANY_TARGET)
+FOR_RANK(MPID_Win_unlock)
+FOR_RANK(MPID_Win_flush)
+FOR_RANK(MPID_Win_flush_local)
+FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, complete_transfers())
+FOR_ALL(MPID_Win_flush_all, ANY_TARGET, complete_transfers())
+FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, complete_transfers())
+FOR_ALL(MPID_Win_complete, ANY_MEMBER, complete_transfers())
+FOR_ALL(MPID_Win_wait, ANY_MEMBER, MPI_SUCCESS)
+WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), window, ANY_MEMBER,
+      complete_before_collective())
+WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER,
+      complete_before_collective())
 WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
-      (window, target), ANY_TARGET)
+      (window, target), window, ANY_TARGET, MPI_SUCCESS)
 /* clang-format on */
 
-IB_HOOKED(MPID_Win_fence);
 IB_HOOKED(MPID_Win_test);
-IB_HOOKED(MPID_Win_free);
-
-int MPID_Win_fence(int assertion, MPIR_Win* window) {
-  const Wait outer = current;
-  current = (Wait){window, ANY_MEMBER};
-  int mpi_errno = error_before_collective(window);
-  if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_MPID_Win_fence(assertion, window);
-  current = outer;
-  return mpi_errno;
-}
 
 int MPID_Win_test(MPIR_Win* window, int* done) {
   const int mpi_errno = stock_MPID_Win_test(window, done);
   return mpi_errno != MPI_SUCCESS || *done ? mpi_errno : error_of((Wait){window, ANY_MEMBER});
-}
-
-int MPID_Win_free(MPIR_Win** window) {
-  const Wait outer = current;
-  current = (Wait){*window, ANY_MEMBER};
-  int mpi_errno = error_before_collective(*window);
-  if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_MPID_Win_free(window);
-  current = outer;
-  return mpi_errno;
 }
 
 /* No answer will come for what was issued, and the rest must not be. */

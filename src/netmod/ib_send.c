@@ -9,7 +9,7 @@ static inline MPIDI_CH3_Pkt_type_t type_of(const void* header) {
   return ((const MPIDI_CH3_Pkt_t*)header)->type;
 }
 
-static inline bool try_send(MPIDI_VC_t* vc, void* header, void* data, intptr_t data_size) {
+static inline bool try_send(MPIDI_VC_t* vc, void* header, const void* data, intptr_t data_size) {
   ibnem_stream* stream = ib_vc(vc)->stream;
   return stream != NULL && ibnem_try_send(stream, header, HEADER_SIZE, data, data_size);
 }
@@ -62,6 +62,11 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
   return status == IBNEM_PENDING ? MPI_SUCCESS : MPID_nem_ib_send_done(request, status);
 }
 
+static int no_request(void) {
+  return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__, MPI_ERR_OTHER,
+                              "**nomemreq", NULL);
+}
+
 int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
                              intptr_t data_size, MPIR_Request** request) {
   *request = NULL;
@@ -74,14 +79,28 @@ int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size,
   }
 
   MPIR_Request* queued = ib_create_pending_send();
-  if (queued == NULL) {
-    return MPIR_Err_create_code(MPI_SUCCESS, MPIR_ERR_RECOVERABLE, __func__, __LINE__,
-                                MPI_ERR_OTHER, "**nomemreq", NULL);
-  }
+  if (queued == NULL) return no_request();
   const struct iovec iov = {data, data_size};
   const int mpi_errno = submit(vc, queued, header, header_size, &iov, 1, 0);
   if (mpi_errno == MPI_SUCCESS) {
     *request = queued;
+  } else {
+    ib_discard_pending_send(queued);
+  }
+  return mpi_errno;
+}
+
+int MPID_nem_ib_send_own(MPIDI_VC_t* vc, MPIDI_CH3_Pkt_t* packet,
+                         const ibnem_remote_buffer* remote) {
+  const size_t bytes = remote != NULL ? sizeof *remote : 0;
+  if (try_send(vc, packet, remote, (intptr_t)bytes)) return MPI_SUCCESS;
+  MPIR_Request* queued = ib_create_pending_send();
+  if (queued == NULL) return no_request();
+  if (remote != NULL) ib_request(queued)->remote = *remote;
+  const struct iovec iov = {&ib_request(queued)->remote, bytes};
+  const int mpi_errno = submit(vc, queued, packet, sizeof *packet, &iov, 1, 0);
+  if (mpi_errno == MPI_SUCCESS) {
+    MPIR_Request_free(queued);
   } else {
     ib_discard_pending_send(queued);
   }

@@ -57,14 +57,28 @@ int MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, 
                          request);
 }
 
-__attribute__((flatten)) int MPID_Isend(const void* buf, MPI_Aint count, MPI_Datatype datatype,
-                                        int rank, int tag, MPIR_Comm* comm, int attribute,
-                                        MPIR_Request** request) {
-  if (likely(ib_is_plain_send(attribute) &&
-             isend_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute), true,
-                         request))) {
-    return MPI_SUCCESS;
+static __attribute__((noinline)) int isend_through_ch3(const void* buf, MPI_Aint count,
+                                                       MPI_Datatype datatype, int rank, int tag,
+                                                       MPIR_Comm* comm, int attribute,
+                                                       MPIR_Request** request) {
+  const int mpi_errno = stock_MPID_Isend(buf, count, datatype, rank, tag, comm, attribute, request);
+  if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT) {
+    MPID_nem_ib_advance_send(*request, count, datatype);
   }
-  return stock_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
-                          request);
+  return mpi_errno;
 }
+
+#define ISEND(name, otherwise)                                                                    \
+  __attribute__((flatten)) int name(const void* buf, MPI_Aint count, MPI_Datatype datatype,       \
+                                    int rank, int tag, MPIR_Comm* comm, int attribute,            \
+                                    MPIR_Request** request) {                                     \
+    if (likely(ib_is_plain_send(attribute) &&                                                     \
+               isend_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute),   \
+                           true, request))) {                                                     \
+      return MPI_SUCCESS;                                                                         \
+    }                                                                                             \
+    return otherwise(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute, request); \
+  }
+
+ISEND(MPID_Isend, isend_through_ch3)
+ISEND(MPID_nem_ib_isend_and_stay, stock_MPID_Isend)

@@ -10,7 +10,7 @@ bool BoundStream::send_short(std::uint64_t word, const void* data, std::size_t b
   if (!can_send(sizeof word + bytes)) return false;
   Vbuf& vbuf = tx.new_packet();
   append_message(vbuf, word, data, bytes);
-  tx.send(vbuf);
+  tx.send(vbuf, false);
   after_sending();
   carried_ = true;
   burst_.begins(shared.polls);
@@ -35,7 +35,7 @@ ibnem_sent BoundStream::send_eager(ibnem_eager_header header, const void* data, 
   carried_ = true;
   const bool first = burst_.begins(shared.polls);
   if (!first && keep_open(vbuf)) return IBNEM_COALESCED;
-  tx.send(vbuf);
+  tx.send(vbuf, false);
   after_sending();
   if (first && shared.flush_timer.running()) burst_.extend(Clock::now());
   return IBNEM_SENT;
@@ -62,7 +62,7 @@ bool BoundStream::try_send(const void* header, std::size_t header_bytes, const v
   std::memcpy(vbuf.data + vbuf.length, header, header_bytes);
   if (data_bytes != 0) std::memcpy(vbuf.data + vbuf.length + header_bytes, data, data_bytes);
   vbuf.length += header_bytes + data_bytes;
-  tx.send(vbuf);
+  tx.send(vbuf, true);
   after_sending();
   carried_ = true;
   return true;
@@ -97,14 +97,14 @@ void BoundStream::progress_and_pack() {
   }
 }
 
-ibnem_status BoundStream::get(std::unique_ptr<Get> get) {
+ibnem_status BoundStream::transfer(std::unique_ptr<Transfer> transfer) {
   const DataGuard guard(shared.mutex);
   if (!life.live()) return IBNEM_FAILED;
-  if (get->bytes >= RdmaQueue::kLeastStriped && !signals.wants_rails) {
+  if (transfer->bytes >= RdmaQueue::kLeastStriped && !signals.wants_rails) {
     signals.wants_rails = true;
     notify();
   }
-  rdma().push(std::move(get));
+  rdma().push(std::move(transfer));
   progress();
   return IBNEM_PENDING;
 }
@@ -160,7 +160,7 @@ bool BoundStream::deliver() {
   {
     const DataUnlock unlock(shared.mutex);
     while (ibnem_op* op = ops.pop()) {
-      std::unique_ptr<Get>(static_cast<Get*>(op->get)).reset();
+      std::unique_ptr<Transfer>(static_cast<Transfer*>(op->transfer)).reset();
       shared.upcalls.complete(*op);
     }
     // Any upcall may forget the stream. The tokens go first, since a packet may close it.

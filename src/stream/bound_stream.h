@@ -17,7 +17,7 @@ class BoundStream : public Stream {
   bool try_send(const void* header, std::size_t header_bytes, const void* data,
                 std::size_t data_bytes) REQUIRES(calling_thread);
   ibnem_status send(ibnem_op& op) REQUIRES(calling_thread);
-  ibnem_status get(std::unique_ptr<Get> get) REQUIRES(calling_thread);
+  ibnem_status transfer(std::unique_ptr<Transfer> transfer) REQUIRES(calling_thread);
   void close(ibnem_closing how) REQUIRES(calling_thread, data_lock);
   [[nodiscard]] bool carried() const REQUIRES(calling_thread) { return carried_; }
 

@@ -15,7 +15,7 @@ class ControlQueue {
     using enum wire::ControlMessage::Type;
     if (message.type == kWant) {
       if (!wants_.emplace(message.context, message.value).second) return;
-    } else if (message.type != kReadDone) {
+    } else if (message.type == kHold || message.type == kResume) {
       wants_.erase(wants_.lower_bound({message.context, 0}),
                    wants_.upper_bound({message.context, UINT32_MAX}));
     }

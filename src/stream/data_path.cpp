@@ -5,8 +5,8 @@ namespace {
 
 using hca::RcQp;
 
-// Reads that are still out are probe enough.
-constexpr unsigned kMostReadsBeforeProbe = 4;
+// Reads and writes that are still out are probe enough.
+constexpr unsigned kMostRdmaBeforeProbe = 4;
 
 BoundStream& add_stream(StreamTable& streams, const ibnem_caller& caller, bool connect_now) {
   const DataGuard guard(streams.shared.mutex);
@@ -86,13 +86,14 @@ Result<RcQp*> DataPath::create_qp(unsigned adapter, hca::Purpose purpose, std::u
 }
 
 Status DataPath::attach(RcQp& qp, const wire::Terms& agreed, wire::Position peer,
-                        std::uint8_t remote_adapter) {
+                        std::uint8_t remote_adapter, std::uint32_t epoch) {
   const DataGuard guard(stream_.shared.mutex);
   if (!stream_.tx.window().plausible(peer.received, peer.consumed)) {
     return Error{"the peer acknowledges packets that were never sent"};
   }
   qp.route.max_read = agreed.max_read;
   qp.route.remote_adapter = remote_adapter;
+  qp.route.epoch = static_cast<std::uint16_t>(epoch);
   stream_.attach(qp, agreed, peer);
   return {};
 }
@@ -111,7 +112,7 @@ void DataPath::route(RcQp& qp, std::uint8_t port, std::uint16_t gigabits) {
 void DataPath::probe(RcQp& qp) {
   const DataGuard guard(stream_.shared.mutex);
   if (qp.state() != RcQp::State::kSending || !qp.has_room() ||
-      qp.reads_in_flight() >= kMostReadsBeforeProbe) {
+      qp.rdma_in_flight() >= kMostRdmaBeforeProbe) {
     return;
   }
   if (!qp.post_probe()) stream_.attend(TxQueue::kQpFailed);

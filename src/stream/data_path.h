@@ -62,7 +62,7 @@ class DataPath {
   Result<hca::RcQp*> create_qp(unsigned adapter, hca::Purpose purpose, std::uint8_t lane);
   // The QP may receive from now on. Fails if the peer's position is impossible.
   Status attach(hca::RcQp& qp, const wire::Terms& agreed, wire::Position peer,
-                std::uint8_t remote_adapter);
+                std::uint8_t remote_adapter, std::uint32_t epoch);
   // It may send, beginning with whatever the peer has not received.
   void start(hca::RcQp& qp);
   // Says where it runs, which sets its share of a striped read.

@@ -1,18 +1,20 @@
 #include "stream/rdma_queue.h"
 
-#include "support/valgrind.h"
-
 #include <algorithm>
 #include <bit>
+
+#include "support/valgrind.h"
 
 namespace ibnem::stream {
 namespace {
 
 using hca::RcQp;
+using hca::WrId;
+using Kind = Transfer::Kind;
 
-// While other gets keep the QPs busy, cutting one up only adds reads.
+// While other transfers keep the QPs busy, cutting one up only adds work requests.
 constexpr std::size_t kLeastPieceWhenBusy = 1 << 20;
-// Bounds what a fault makes us read again.
+// Bounds what a fault makes us move again.
 constexpr std::size_t kLargestPiece = 16 << 20;
 
 // QPs that share a port share its speed.
@@ -31,7 +33,7 @@ std::optional<std::uint32_t> rkey_for(const ibnem_remote_buffer& remote, unsigne
   return remote.rkey[place];
 }
 
-// The same read would only break the next QP too.
+// The same request would only break the next QP too.
 bool is_refusal(ibv_wc_status status) {
   return status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_LOC_PROT_ERR ||
          status == IBV_WC_REM_OP_ERR || status == IBV_WC_REM_INV_REQ_ERR;
@@ -39,29 +41,33 @@ bool is_refusal(ibv_wc_status status) {
 
 }  // namespace
 
-void RdmaQueue::push(std::unique_ptr<Get> get) {
-  get->to_read.push_back({0, get->bytes});
-  ++open_gets_;
-  gets_.add(*get);
-  ibnem_op& op = *get->op;
+void RdmaQueue::push(std::unique_ptr<Transfer> transfer) {
+  ++open_;
+  unposted_.add(*transfer);
+  ibnem_op& op = *transfer->op;
   op.submitting = 0;
-  op.get = get.release();
+  op.lacked_keys = 0;
+  op.transfer = transfer.release();
 }
 
 // The QP that will be done soonest with what it already has.
-RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Get& get) {
+RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Transfer& transfer) {
   Choice choice;
   double least_load = 0;
   double total_speed = 0;
   for (RcQp* qp : qps) {
-    if (qp->state() != RcQp::State::kSending || !rkey_for(get.remote, qp->route.remote_adapter) ||
-        !qp->may_use(get.mrs[qp->route.adapter])) {
+    if (qp->state() != RcQp::State::kSending ||
+        (transfer.kind == Kind::kRendezvous && !qp->may_use(transfer.mrs[qp->route.adapter]))) {
+      continue;
+    }
+    if (!rkey_for(transfer.remote, qp->route.remote_adapter)) {
+      if (transfer.bytes >= kLeastStriped) transfer.op->lacked_keys = 1;
       continue;
     }
     const double own_speed = speed(qps, *qp);
     const double load = static_cast<double>(qp->bytes_in_flight()) / own_speed;
     total_speed += own_speed;
-    if (qp->reads_in_flight() >= RcQp::kMostReads) continue;
+    if (qp->rdma_in_flight() >= RcQp::kMostRdma) continue;
     choice.waits_for_cq = choice.waits_for_cq || qp->waits_for_cq();
     if (qp->has_room() && (choice.qp == nullptr || load < least_load)) {
       choice.qp = qp;
@@ -74,76 +80,138 @@ RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Get& get) {
 }
 
 unsigned RdmaQueue::progress(const Fifo<RcQp>& qps, bool stream_is_up) {
-  while (Get* get = gets_.front()) {
-    if (get->verdict != IBNEM_OK || get->to_read.empty()) {
-      finish_if_over(*gets_.pop());
+  while (Transfer* transfer = unposted_.front()) {
+    if (transfer->verdict != IBNEM_OK || transfer->to_post.empty()) {
+      finish_if_over(*unposted_.pop());
       continue;
     }
-    const Choice choice = choose_qp(qps, *get);
+    const Choice choice = choose_qp(qps, *transfer);
     if (choice.share == 0 && stream_is_up) {
-      get->verdict = IBNEM_USE_COPY;
+      transfer->verdict = IBNEM_USE_COPY;
     } else if (choice.qp == nullptr) {
       return choice.waits_for_cq ? TxQueue::kWaitsForPool : 0;
-    } else if (!read_piece(*get, *choice.qp, choice.share)) {
-      return TxQueue::kQpFailed;
+    } else if (const unsigned needs = post_piece(*transfer, *choice.qp, choice.share)) {
+      return needs;
     }
   }
   return 0;
 }
 
-bool RdmaQueue::read_piece(Get& get, RcQp& qp, double share) const {
-  const double fraction = get.bytes < kLeastStriped ? 1 : share;
+unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
+  const double fraction = transfer.bytes < kLeastStriped ? 1 : share;
   const std::size_t wanted = std::max(
-      (static_cast<std::size_t>(static_cast<double>(get.bytes) * fraction) / 4096 + 1) * 4096,
-      open_gets_ > 1 ? kLeastPieceWhenBusy : 0);
-  Get::Piece& rest = get.to_read.back();
-  const std::size_t offset = rest.offset;
-  const auto bytes = static_cast<std::uint32_t>(
-      std::min<std::size_t>({rest.bytes, wanted, kLargestPiece, qp.route.max_read}));
-  rest = {offset + bytes, rest.bytes - bytes};
-  if (rest.bytes == 0) get.to_read.pop_back();
-  ++get.reads_in_flight;
-  const ibv_sge local{reinterpret_cast<std::uintptr_t>(get.buffer + offset), bytes,
-                      get.mrs[qp.route.adapter]->lkey};
-  return qp.post_read(get, offset, local, get.remote.address + offset,
-                      rkey_for(get.remote, qp.route.remote_adapter).value_or(0));
+      (static_cast<std::size_t>(static_cast<double>(transfer.bytes) * fraction) / 4096 + 1) * 4096,
+      open_ > 1 ? kLeastPieceWhenBusy : 0);
+  const bool writes = transfer.kind == Kind::kPut;
+  RcQp::Piece& rest = transfer.to_post.back();
+  RcQp::Outstanding work{writes ? WrId::Kind::kWrite : WrId::Kind::kRead, 0, nullptr, &transfer,
+                         rest};
+  std::size_t& bytes = work.piece.bytes;
+  bytes = std::min<std::size_t>({bytes, wanted, kLargestPiece, qp.route.max_read});
+
+  const ibv_mr* mr = transfer.mrs[qp.route.adapter];
+  if (writes && bytes <= qp.max_inline()) {
+    mr = nullptr;
+  } else if (!qp.may_use(mr)) {
+    // As with packets, peers that are stuck may have all the common vbufs.
+    pool_.grow_if_low();
+    if (!(vbufs_ == 0 ? pool_.has_reserved_vbuf() : pool_.has_packet_vbuf())) {
+      return TxQueue::kWaitsForPool;
+    }
+    ++vbufs_;
+    work.vbuf = &pool_.acquire();
+    bytes = std::min<std::size_t>(bytes, pool_.vbufs().shape().vbuf_size);
+    if (writes) std::memcpy(work.vbuf->data, rest.local, bytes);
+  }
+
+  rest = {rest.local + bytes, rest.remote + bytes, rest.bytes - bytes};
+  if (rest.bytes == 0) transfer.to_post.pop_back();
+  ++transfer.unsettled;
+  const std::uint32_t rkey = rkey_for(transfer.remote, qp.route.remote_adapter).value_or(0);
+  return qp.post_rdma(work, mr, rkey) ? 0 : TxQueue::kQpFailed;
 }
 
 // A read that has failed is over, so it is safe to repeat it on another QP.
-void RdmaQueue::on_read_complete(const RcQp::Outstanding& read, ibv_wc_status status) {
-  Get& get = static_cast<Get&>(*read.op);
-  IBNEM_ASSERT(get.reads_in_flight > 0);
-  --get.reads_in_flight;
-  if (status == IBV_WC_SUCCESS) {
-    counters_.rdma_bytes += read.bytes;
-    ++counters_.rdma_reads;
-  } else if (is_refusal(status)) {
-    get.verdict = IBNEM_USE_COPY;
-  } else {
-    get.to_read.push_back({read.offset, read.bytes});
-    gets_.add(get);
+void RdmaQueue::on_complete(const RcQp& qp, const RcQp::Outstanding& work, ibv_wc_status status) {
+  Transfer& transfer = static_cast<Transfer&>(*work.op);
+  IBNEM_ASSERT(transfer.unsettled > 0);
+  const bool wrote = work.kind == WrId::Kind::kWrite;
+  if (status == IBV_WC_SUCCESS && !wrote) {
+    if (work.vbuf != nullptr) std::memcpy(work.piece.local, work.vbuf->data, work.piece.bytes);
+    mark_written(work.piece.local, work.piece.bytes);
   }
-  finish_if_over(get);
+  if (work.vbuf != nullptr) {
+    pool_.release(*work.vbuf);
+    --vbufs_;
+  }
+  if (is_refusal(status)) transfer.verdict = IBNEM_USE_COPY;
+
+  if (status == IBV_WC_SUCCESS) {
+    count(transfer, work.piece.bytes);
+    --transfer.unsettled;
+    finish_if_over(transfer);
+  } else if (wrote) {
+    fence({qp.route.lane, qp.route.epoch, &transfer, work.piece});
+  } else {
+    repeat(transfer, work.piece);
+  }
 }
 
-void RdmaQueue::finish_if_over(Get& get) {
-  if (get.reads_in_flight != 0 || get.hook.listed()) return;
-  if (get.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
-  if (get.verdict == IBNEM_OK) mark_written(get.buffer, get.bytes);
-  get.op->sender_told = get.verdict == IBNEM_OK && tells_sender;
-  if (get.op->sender_told != 0) {
-    control_.push({wire::ControlMessage::Type::kReadDone, 0, get.remote.token});
+void RdmaQueue::count(const Transfer& transfer, std::size_t bytes) {
+  if (transfer.kind != Kind::kRendezvous) counters_.rma_rdma_bytes += bytes;
+  if (transfer.kind == Kind::kPut) {
+    ++counters_.rdma_writes;
+  } else {
+    counters_.rdma_bytes += bytes;
+    ++counters_.rdma_reads;
   }
-  --open_gets_;
-  finished_.add(*get.op, get.verdict);
+}
+
+// Were the write repeated now, its epoch could close, and the first copy land on later data.
+void RdmaQueue::fence(const Stray& stray) {
+  const bool asked = std::any_of(strays_.begin(), strays_.end(), [&](const Stray& other) {
+    return other.lane == stray.lane && other.epoch == stray.epoch;
+  });
+  strays_.push_back(stray);
+  if (!asked) control_.push({wire::ControlMessage::Type::kFence, stray.lane, stray.epoch});
+}
+
+void RdmaQueue::on_fenced(std::uint16_t lane, std::uint32_t epoch) {
+  for (const Stray& stray : std::exchange(strays_, {})) {
+    if (stray.lane != lane || stray.epoch != epoch) {
+      strays_.push_back(stray);
+      continue;
+    }
+    ++counters_.writes_fenced;
+    repeat(*stray.transfer, stray.piece);
+  }
+}
+
+void RdmaQueue::repeat(Transfer& transfer, RcQp::Piece piece) {
+  transfer.to_post.push_back(piece);
+  --transfer.unsettled;
+  unposted_.add(transfer);
+}
+
+void RdmaQueue::finish_if_over(Transfer& transfer) {
+  if (transfer.unsettled != 0 || transfer.hook.listed()) return;
+  const bool rendezvous = transfer.kind == Kind::kRendezvous;
+  if (rendezvous && transfer.verdict == IBNEM_USE_COPY) ++counters_.copy_fallbacks;
+  transfer.op->sender_told = rendezvous && transfer.verdict == IBNEM_OK && tells_sender;
+  if (transfer.op->sender_told != 0) {
+    control_.push({wire::ControlMessage::Type::kReadDone, 0, transfer.remote.token});
+  }
+  --open_;
+  finished_.add(*transfer.op, transfer.verdict);
 }
 
 void RdmaQueue::abort() {
-  while (Get* get = gets_.pop()) {
-    get->verdict = IBNEM_FAILED;
-    finish_if_over(*get);
+  for (const Stray& stray : std::exchange(strays_, {})) repeat(*stray.transfer, stray.piece);
+  while (Transfer* transfer = unposted_.pop()) {
+    transfer->verdict = IBNEM_FAILED;
+    finish_if_over(*transfer);
   }
-  IBNEM_ASSERT(open_gets_ == 0);
+  IBNEM_ASSERT(open_ == 0);
 }
 
 }  // namespace ibnem::stream

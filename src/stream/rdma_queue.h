@@ -8,45 +8,49 @@
 
 namespace ibnem::stream {
 
-// An RDMA get: a rendezvous at its receiver.
-struct Get : hca::RdmaOp {
-  struct Piece {
-    std::size_t offset;
-    std::size_t bytes;
+// What one op moves by RDMA.
+struct Transfer : hca::RdmaOp {
+  enum class Kind : std::uint8_t {
+    kRendezvous,  // at its receiver
+    kGet,
+    kPut,
   };
 
+  Kind kind;
   ibnem_op* op;
-  std::byte* buffer;
-  std::size_t bytes;
   ibnem_remote_buffer remote;
+  std::vector<hca::RcQp::Piece> to_post;  // the last first
+  std::size_t bytes;
   std::shared_ptr<memory::Registration> registration;  // keeps `mrs` valid
-  std::array<const ibv_mr*, wire::kMaxAdapters> mrs;   // by adapter; null where there is none
+  // By adapter; null where there is none. A put or a get then goes inline or through vbufs.
+  std::array<const ibv_mr*, wire::kMaxAdapters> mrs;
 
-  std::vector<Piece> to_read;
-  unsigned reads_in_flight = 0;
+  unsigned unsettled = 0;  // pieces that are in flight, or wait for a fence
   ibnem_status verdict = IBNEM_OK;
-  WorkHook<Get> hook;
+  WorkHook<Transfer> hook;
 };
 
-// A stream's RDMA operations. It stripes each get over the stream's QPs by their speed, and repeats
-// a read that a fault has cut short.
+// A stream's RDMA operations. It stripes each transfer over the stream's QPs by their speed, and
+// repeats a piece that a fault has cut short.
 class RdmaQueue {
  public:
-  // Below this a second read costs more than it saves.
+  // Below this a second work request costs more than it saves.
   static constexpr std::size_t kLeastStriped = 128 << 10;
 
-  RdmaQueue(Counters& counters, Finished& finished, ControlQueue& control)
-      : counters_(counters), finished_(finished), control_(control) {}
+  RdmaQueue(hca::SendPool& pool, Counters& counters, Finished& finished, ControlQueue& control)
+      : pool_(pool), counters_(counters), finished_(finished), control_(control) {}
 
-  // The op owns the get from now until its upcall.
-  void push(std::unique_ptr<Get> get);
-  // Posts what the QPs have room for, and returns TxQueue's needs. While the stream is down, a get
-  // waits for it; once it is up, a get that no QP has keys for asks for a copy.
+  // The op owns the transfer from now until its upcall.
+  void push(std::unique_ptr<Transfer> transfer);
+  // Posts what the QPs have room for, and returns TxQueue's needs. While the stream is down, a
+  // transfer waits for it; once it is up, one that no QP has keys for asks for a copy.
   [[nodiscard]] unsigned progress(const Fifo<hca::RcQp>& qps, bool stream_is_up);
-  void on_read_complete(const hca::RcQp::Outstanding& read, ibv_wc_status status);
-  // Once no read is in flight: fails every get.
+  void on_complete(const hca::RcQp& qp, const hca::RcQp::Outstanding& work, ibv_wc_status status);
+  // The peer has destroyed its end of that QP.
+  void on_fenced(std::uint16_t lane, std::uint32_t epoch);
+  // Once nothing is in flight: fails every transfer.
   void abort();
-  [[nodiscard]] bool has_work() const { return open_gets_ != 0; }
+  [[nodiscard]] bool has_work() const { return open_ != 0; }
 
   bool tells_sender = false;  // both ends have the feature
 
@@ -56,16 +60,29 @@ class RdmaQueue {
     double share = 0;         // of the speed of those; 0 if there are none
     bool waits_for_cq = false;
   };
+  // A write that has failed here, and may still be on its way to the peer's end of its QP.
+  struct Stray {
+    std::uint16_t lane;
+    std::uint16_t epoch;
+    Transfer* transfer;
+    hca::RcQp::Piece piece;
+  };
 
-  static Choice choose_qp(const Fifo<hca::RcQp>& qps, const Get& get);
-  [[nodiscard]] bool read_piece(Get& get, hca::RcQp& qp, double share) const;
-  void finish_if_over(Get& get);
+  static Choice choose_qp(const Fifo<hca::RcQp>& qps, const Transfer& transfer);
+  [[nodiscard]] unsigned post_piece(Transfer& transfer, hca::RcQp& qp, double share);
+  void count(const Transfer& transfer, std::size_t bytes);
+  void fence(const Stray& stray);
+  void repeat(Transfer& transfer, hca::RcQp::Piece piece);
+  void finish_if_over(Transfer& transfer);
 
+  hca::SendPool& pool_;
   Counters& counters_;
   Finished& finished_;
   ControlQueue& control_;
-  WorkList<Get, &Get::hook> gets_;  // with pieces to read
-  std::uint32_t open_gets_ = 0;
+  WorkList<Transfer, &Transfer::hook> unposted_;
+  std::vector<Stray> strays_;
+  std::uint32_t open_ = 0;
+  std::uint32_t vbufs_ = 0;  // that its pieces hold
 };
 
 }  // namespace ibnem::stream

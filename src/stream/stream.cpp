@@ -6,6 +6,13 @@ namespace {
 using hca::RcQp;
 using wire::PacketHeader;
 
+RcQp* named_by(wire::ControlMessage fence, const Fifo<RcQp>& qps) {
+  for (RcQp* qp : qps) {
+    if (qp->route.lane == fence.context && qp->route.epoch == fence.value) return qp;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 void Stream::notify() {
@@ -14,7 +21,7 @@ void Stream::notify() {
 }
 
 Extras& Stream::extras() {
-  if (!extras_) extras_ = std::make_unique<Extras>(shared.counters, finished);
+  if (!extras_) extras_ = std::make_unique<Extras>(shared.send_pool, shared.counters, finished);
   return *extras_;
 }
 
@@ -131,11 +138,30 @@ void Stream::on_control(std::span<const std::byte> payload) {
       held.want(message.context, static_cast<std::int32_t>(message.value));
     } else if (message.type == kResume) {
       held.resume(message.context);
+    } else if (message.type == kFence) {
+      on_fence(message);
+    } else if (message.type == kFenced) {
+      extras_->rdma.on_fenced(message.context, message.value);
     } else if (life.phase() == Phase::kOpen) {
       held.hold(message.context, tx.ops());
       tx.divert(true);
     }
   }
+}
+
+// This end of a QP can stay in RTS, and learn nothing, when the other has failed.
+void Stream::on_fence(wire::ControlMessage fence) {
+  if (RcQp* qp = named_by(fence, qps_)) fail(*qp, "a write of the peer's has failed on it", false);
+  extras_->fences.push_back(fence);
+  answer_fences();
+}
+
+void Stream::answer_fences() {
+  std::erase_if(extras_->fences, [this](wire::ControlMessage fence) REQUIRES(data_lock) {
+    if (named_by(fence, qps_) != nullptr) return false;
+    extras_->control.push({wire::ControlMessage::Type::kFenced, fence.context, fence.value});
+    return true;
+  });
 }
 
 void Stream::on_send_completion(RcQp& qp, std::uint32_t serial, ibv_wc_status status) {
@@ -148,12 +174,12 @@ void Stream::on_send_completion(RcQp& qp, std::uint32_t serial, ibv_wc_status st
 void Stream::settle(RcQp& qp, ibv_wc_status status) {
   while (const auto done = qp.take_completed()) {
     if (done->kind == hca::WrId::Kind::kSend) {
-      shared.send_pool.release(*done->ack);
+      shared.send_pool.release(*done->vbuf);
       continue;
     }
     if (status == IBV_WC_SUCCESS) signals.progressed = true;
     if (done->op == nullptr) continue;
-    rdma().on_read_complete(*done, status);
+    rdma().on_complete(qp, *done, status);
     if (life.phase() == Phase::kClosing) notify();
   }
 }
@@ -204,6 +230,7 @@ void Stream::on_destroyed(RcQp& qp) {
   qp.complete_all();
   settle(qp, IBV_WC_WR_FLUSH_ERR);
   qps_.remove(&qp);
+  if (extras_) answer_fences();
   if (life.phase() == Phase::kDraining && qps_.empty()) {
     conclude();
   } else {

@@ -24,7 +24,8 @@ struct Signals {
 
 // What most peers never need, and so is made on first use.
 struct Extras {
-  Extras(Counters& counters, Finished& finished) : rdma(counters, finished, control) {}
+  Extras(hca::SendPool& pool, Counters& counters, Finished& finished)
+      : rdma(pool, counters, finished, control) {}
 
   [[nodiscard]] bool has_work() const {
     return rdma.has_work() || !control.empty() || held.has_ops();
@@ -33,7 +34,8 @@ struct Extras {
   ControlQueue control;
   RdmaQueue rdma;
   HeldSends held;
-  std::vector<std::uint32_t> tokens_read;  // from the peer's notices, for their upcalls
+  std::vector<std::uint32_t> tokens_read;    // from the peer's notices, for their upcalls
+  std::vector<wire::ControlMessage> fences;  // the peer's, until their QPs are destroyed
 };
 
 // An ordered, reliable flow of packets to and from one peer, which outlives its QPs. It joins the
@@ -107,7 +109,7 @@ class Stream : public Listed {
   void fail(hca::RcQp& qp, const char* why, bool path_dead) REQUIRES(data_lock);
   // Nothing more is sent or accepted on it.
   void detach(hca::RcQp& qp) REQUIRES(data_lock);
-  // Its last reads are repeated elsewhere.
+  // Its last reads and writes are repeated elsewhere.
   void on_destroyed(hca::RcQp& qp) REQUIRES(data_lock);
   // Attached ones, and detached ones until they are destroyed.
   [[nodiscard]] const Fifo<hca::RcQp>& qps() const REQUIRES(data_lock) { return qps_; }
@@ -141,6 +143,8 @@ class Stream : public Listed {
   Extras& extras() REQUIRES(data_lock);
   unsigned progress_extras() REQUIRES(data_lock);
   void on_control(std::span<const std::byte> payload) REQUIRES(data_lock);
+  void on_fence(wire::ControlMessage fence) REQUIRES(data_lock);
+  void answer_fences() REQUIRES(data_lock);
   void settle(hca::RcQp& qp, ibv_wc_status status) REQUIRES(data_lock);
   void conclude() REQUIRES(data_lock);
 

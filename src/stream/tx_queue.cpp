@@ -51,7 +51,7 @@ void TxQueue::start(hca::RcQp& qp) {
 }
 
 void TxQueue::prepare(ibnem_op& op) {
-  op.get = nullptr;
+  op.transfer = nullptr;
   op.offset = 0;
   op.part = 0;
   op.status = IBNEM_PENDING;
@@ -102,13 +102,14 @@ bool TxQueue::replace_spare() {
 
 // Without kAckNow, peers that each stay below their batch of credits could hold the whole pool, and
 // a peer that computes would return the control credit only on its timer.
-void TxQueue::post_with_full_header(Vbuf& vbuf) {
+void TxQueue::post_with_full_header(Vbuf& vbuf, bool solicited) {
   const bool ack_now = pool_.low() || (vbuf.control && !window_.has_control_credit());
   const std::uint32_t flags = PacketHeader::kData | (vbuf.control ? PacketHeader::kControl : 0) |
                               (ack_now ? PacketHeader::kAckNow : 0);
   inbound_.mark_told();
-  check(qp_->post_packet(vbuf, PacketHeader{peer_id_ | flags, vbuf.sequence, inbound_.received(),
-                                            inbound_.consumed()}));
+  check(qp_->post_packet(
+      vbuf, PacketHeader{peer_id_ | flags, vbuf.sequence, inbound_.received(), inbound_.consumed()},
+      solicited));
 }
 
 void TxQueue::enqueue_unposted(Vbuf& vbuf) {
@@ -125,7 +126,7 @@ void TxQueue::keep_open(Vbuf& vbuf) {
 void TxQueue::post_unposted() {
   while (has_unposted() && has_sq_room() && replace_spare()) {
     if (retransmit_.next_is_replay()) ++counters_.replayed_packets;
-    post(retransmit_.take_unposted());
+    post(retransmit_.take_unposted(), true);
   }
 }
 
@@ -137,7 +138,7 @@ std::size_t TxQueue::send_control(std::span<const wire::ControlMessage> messages
   vbuf.control = true;
   std::memcpy(vbuf.data + vbuf.length, messages.data(), messages.size_bytes());
   vbuf.length += messages.size_bytes();
-  send(vbuf);
+  send(vbuf, false);
   return messages.size();
 }
 
@@ -151,7 +152,7 @@ void TxQueue::send_ops(Finished& finished) {
     const auto [vbuf, size] = start_packet();
     const bool whole = copy_plain_parts(op, vbuf, size);
     if (vbuf.length > kHeaderSize) {
-      send(vbuf);
+      send(vbuf, true);
     } else {
       memory::release(vbuf);
     }

@@ -57,10 +57,11 @@ class TxQueue {
   }
   // After can_send(): an empty packet, to be filled and passed to send() or keep_open().
   memory::Vbuf& new_packet() { return emptied(pool_.acquire()); }
-  // The bookkeeping comes second, while the packet travels.
-  [[gnu::always_inline]] void send(memory::Vbuf& vbuf) {
+  // The bookkeeping comes second, while the packet travels. One that may need an answer from the
+  // peer's MPI is solicited.
+  [[gnu::always_inline]] void send(memory::Vbuf& vbuf, bool solicited) {
     vbuf.sequence = window_.take();
-    post(vbuf);
+    post(vbuf, solicited);
     retransmit_.push(vbuf);
     count_packet();
   }
@@ -129,14 +130,15 @@ class TxQueue {
     return vbuf;
   }
   // Each packet piggybacks the ack and the credits, so no bare ack is due any more.
-  [[gnu::always_inline]] void post(memory::Vbuf& vbuf) {
+  [[gnu::always_inline]] void post(memory::Vbuf& vbuf, bool solicited) {
     if (vbuf.control || pool_.low() || !immediate_ || inbound_.received() != inbound_.consumed()) {
-      post_with_full_header(vbuf);
+      post_with_full_header(vbuf, solicited);
       return;
     }
     inbound_.mark_told();
     check(qp_->post_packet(
-        vbuf, wire::ImmediateHeader::make(peer_id_, vbuf.sequence, inbound_.consumed())));
+        vbuf, wire::ImmediateHeader::make(peer_id_, vbuf.sequence, inbound_.consumed()),
+        solicited));
   }
   void check(bool posted) {
     if (posted) return;
@@ -149,7 +151,7 @@ class TxQueue {
     pool_.grow_if_low();
   }
 
-  void post_with_full_header(memory::Vbuf& vbuf);
+  void post_with_full_header(memory::Vbuf& vbuf, bool solicited);
   void post_unposted();
   void enqueue_unposted(memory::Vbuf& vbuf);
   void send_ack();

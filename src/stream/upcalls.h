@@ -33,6 +33,13 @@ class Upcalls {
   }
   void ended(void* context, const char* cause) const IBNEM_UPCALL { table().ended(context, cause); }
 
+  // The progress thread's. It is the calling thread from a successful enter() until leave().
+  [[nodiscard]] bool enter() const EXCLUDES(data_lock, control_lock) {
+    return table().enter() != 0;
+  }
+  [[nodiscard]] bool advance() const IBNEM_UPCALL { return table().advance() != 0; }
+  void leave() const IBNEM_UPCALL { table().leave(); }
+
  private:
   [[nodiscard]] const ibnem_upcalls& table() const {
     IBNEM_ASSERT(!held_locks.data && !held_locks.control);

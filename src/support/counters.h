@@ -25,7 +25,12 @@ struct Counters {
   std::uint64_t packets_rejected;
   std::uint64_t rdma_bytes;
   std::uint64_t rdma_reads;
+  std::uint64_t rdma_writes;
+  std::uint64_t writes_fenced;
   std::uint64_t copy_fallbacks;
+  std::uint64_t rma_rdma_bytes;
+  std::uint64_t rma_copied_bytes;
+  std::uint64_t progress_wakeups;
   std::uint64_t srq_limit_events;
   std::uint64_t srq_fill_peak;
   std::uint64_t srq_posted_peak;
@@ -52,8 +57,8 @@ struct Counters {
 };
 
 // For a counter that no lock guards.
-inline void count_atomically(std::uint64_t& counter) {
-  std::atomic_ref(counter).fetch_add(1, std::memory_order_relaxed);
+inline void count_atomically(std::uint64_t& counter, std::uint64_t amount = 1) {
+  std::atomic_ref(counter).fetch_add(amount, std::memory_order_relaxed);
 }
 
 struct Counter {

@@ -37,6 +37,7 @@ struct Settings {
   std::uint64_t unexpected_max_size;
   std::uint64_t unexpected_max_count;
   bool idle_sleep;
+  bool progress;
   std::uint64_t pinned_max;
   std::uint64_t regcache_size;
   bool relaxed_ordering;

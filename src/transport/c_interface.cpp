@@ -59,6 +59,17 @@ ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<ibnem_stream*> stre
   return nullptr;
 }
 
+// Once the stream has the transfer, it will complete whatever has been thrown.
+template <typename Prepare>
+ibnem_status start_transfer(ibnem_stream* stream, ibnem_op& op, Prepare prepare) {
+  op.transfer = nullptr;
+  const ibnem_status status = guarded(IBNEM_USE_COPY, [&] {
+    auto transfer = prepare();
+    return transfer ? self(stream).transfer(std::move(transfer)) : IBNEM_USE_COPY;
+  });
+  return op.transfer != nullptr ? IBNEM_PENDING : status;
+}
+
 // A link that trains or an adapter that resets takes some seconds. A node with no cable should not
 // keep the job for much longer.
 ibnem_status create(const ibnem_config& config, ibnem_endpoint*& endpoint, char* message) {
@@ -231,12 +242,39 @@ void ibnem_deregister(ibnem_registration* registration) {
 
 ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                        const ibnem_remote_buffer* remote, void* buffer, size_t bytes) {
-  op->get = nullptr;
-  const ibnem_status status = guarded(IBNEM_USE_COPY, [&] {
-    auto get = self(endpoint).registrar().prepare_get(self(stream), *op, *remote, buffer, bytes);
-    return get ? self(stream).get(std::move(get)) : IBNEM_USE_COPY;
+  return start_transfer(stream, *op, [&] {
+    return self(endpoint).registrar().prepare_get(self(stream), *op, *remote, buffer, bytes);
   });
-  return op->get != nullptr ? IBNEM_PENDING : status;
+}
+
+void ibnem_expose(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_registration** registration,
+                  ibnem_remote_buffer* remote) {
+  guarded([&] { self(endpoint).registrar().expose(self(stream), *registration, *remote); });
+}
+
+ibnem_status ibnem_transfer(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
+                            ibnem_direction direction, const ibnem_remote_buffer* remote,
+                            const ibnem_block* blocks, size_t count) {
+  return start_transfer(stream, *op, [&] {
+    return self(endpoint).registrar().prepare_transfer(self(stream), *op, direction, *remote,
+                                                       {blocks, count});
+  });
+}
+
+void ibnem_count_copied(ibnem_endpoint* endpoint, size_t bytes) {
+  self(endpoint).registrar().count_copied(bytes);
+}
+
+int ibnem_start_progress(ibnem_endpoint* endpoint) {
+  return guarded(false, [&] { return self(endpoint).start_progress(); });
+}
+
+void ibnem_demand_progress(ibnem_endpoint* endpoint, ibnem_demand demand) {
+  if (auto* async = self(endpoint).async_progress()) async->demand(demand);
+}
+
+void ibnem_stop_progress(ibnem_endpoint* endpoint) {
+  static_cast<Endpoint*>(endpoint)->stop_progress();
 }
 
 int64_t ibnem_poll(ibnem_endpoint* endpoint, ibnem_activity activity) {

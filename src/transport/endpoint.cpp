@@ -21,9 +21,11 @@ Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selecti
       progress_(streams_, hcas_, std::move(watchdog), wakeups_.back()),
       control_(config, settings_, log_, std::move(selection.ports), streams_, hcas_, progress_,
                wakeups_.front()),
-      registrar_(hcas_, settings_),
+      registrar_(hcas_, settings_, config.ranks_on_node),
       idleness_(config.ranks_on_node > 1 &&
-                static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()) {}
+                static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()),
+      shares_memory_(config.shares_memory != 0),
+      may_start_progress_(settings_.progress) {}
 
 Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
                                                    const Settings& settings,
@@ -79,6 +81,25 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
   return {};
 }
 
+bool Endpoint::start_progress() {
+  if (!may_start_progress_) return running_ != nullptr;
+  may_start_progress_ = false;
+  auto started = AsyncProgress::start(shared_, progress_, shares_memory_);
+  if (!started) {
+    log_.say(concat("makes progress only inside MPI calls: ", started.error().message));
+    return false;
+  }
+  async_ = std::move(*started);
+  running_ = async_.get();
+  return true;
+}
+
+void Endpoint::stop_progress() {
+  running_ = nullptr;
+  async_.reset();
+  may_start_progress_ = false;
+}
+
 std::string Endpoint::card_within(std::size_t room) {
   const ControlGuard guard(control_.mutex);
   return wire::encode_card(control_.cm.identity(), std::min(room, wire::kMaxCard));
@@ -90,6 +111,7 @@ bool Endpoint::has_streams() {
 }
 
 void Endpoint::finalize() {
+  stop_progress();
   {
     const ControlGuard guard(control_.mutex);
     control_.directory.refuse_new_streams();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "flow/idleness.h"
+#include "transport/async_progress.h"
 #include "transport/control.h"
 #include "transport/registrar.h"
 #include "verbs/selection.h"
@@ -42,7 +43,15 @@ class Endpoint : public ibnem_endpoint {
       if (progress_.poll() == Progress::Found::kDeliveries) return;
     }
   }
-  void sleep(Duration longest) { progress_.sleep(longest); }
+  void sleep(Duration longest) {
+    progress_.sleep(longest);
+    if (AsyncProgress* async = async_progress()) async->resume();
+  }
+
+  bool start_progress() REQUIRES(calling_thread);
+  // Null unless it runs.
+  [[nodiscard]] AsyncProgress* async_progress() const { return running_; }
+  void stop_progress();
 
   [[nodiscard]] const std::string& card() const { return card_; }
   std::string card_within(std::size_t room);
@@ -71,7 +80,12 @@ class Endpoint : public ibnem_endpoint {
   std::string card_;
   flow::Idleness idleness_ GUARDED_BY(calling_thread);
   long preemptions_ GUARDED_BY(calling_thread) = 0;
-  std::vector<std::unique_ptr<ServiceThread>> threads_;  // last, to be stopped first
+  const bool shares_memory_;
+  bool may_start_progress_;
+  std::atomic<AsyncProgress*> running_ = nullptr;  // a sleep may overlap its start
+  // Last, to be stopped first.
+  std::vector<std::unique_ptr<ServiceThread>> threads_;
+  std::unique_ptr<AsyncProgress> async_;
 };
 
 }  // namespace ibnem::transport

@@ -92,6 +92,7 @@ void Housekeeping::on_limit_event(Hca& hca, TimePoint now) {
 void Housekeeping::on_completion_event(Hca& hca) {
   hca.cq()->clear_events();
   const DataGuard guard(shared_.mutex);
+  hca.on_cq_event();
   progress_.wake_sleeper();
   if (std::exchange(progress_.polled, false)) {
     progress_.watchdog.start();

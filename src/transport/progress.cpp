@@ -137,7 +137,15 @@ void Progress::sleep(Duration longest) {
   asleep_ = false;
 }
 
+void Progress::arm(bool solicited_only) {
+  for (const auto& hca : hcas_) {
+    solicited_only ? hca->arm_cq_for_solicited() : hca->arm_cq();
+    drain(*hca);
+  }
+}
+
 void Progress::wake_sleeper() {
+  if (listener != nullptr) std::exchange(listener, nullptr)->signal();
   if (std::exchange(asleep_, false)) woken_.signal();
 }
 

@@ -25,11 +25,21 @@ class Progress {
 
   // Takes all that is in the CQ now, with no upcall.
   void drain(hca::Hca& hca) REQUIRES(data_lock);
+  // Asks for an event on each CQ, and drains what came before.
+  void arm(bool solicited_only) REQUIRES(data_lock);
+  // A stream that is yet to be bound does not count: nothing says when it can be.
+  [[nodiscard]] bool has_upcalls() const REQUIRES(data_lock) {
+    return shared_.ready.size() > shared_.unbound;
+  }
+  [[nodiscard]] bool asleep() const REQUIRES(data_lock) { return asleep_; }
+  // These two wake the listener as well.
   void wake_sleeper() REQUIRES(data_lock);
   // Only if it has an upcall to make.
   void wake_sleeper_if_due() REQUIRES(data_lock);
 
   Watchdog watchdog GUARDED_BY(data_lock);
+  // The progress thread's, while it waits for an event.
+  const EventFd* listener GUARDED_BY(data_lock) = nullptr;
   // Whether the application has polled since this was last cleared.
   bool polled GUARDED_BY(data_lock) = true;
   bool sweep_scheduled GUARDED_BY(data_lock) = false;

@@ -51,6 +51,7 @@ std::string summarize(const Setup& setup) {
        plan.window, " credits a peer; rendezvous above ", format_bytes(settings.eager_threshold));
   line("SRQ: ", level.level(), " receives, limit ", level.limit(), ", capacity ", level.capacity());
   line("waiting: spins, then yields", settings.idle_sleep ? ", then sleeps" : "");
+  line("progress outside MPI: ", settings.progress ? "on demand" : "off");
   auto origin = settings.origins.begin();
   for (const Setting& setting : setting_table()) {
     if (!origin->empty()) line(setting.name, " = ", setting.text_of(settings), " (", *origin, ")");

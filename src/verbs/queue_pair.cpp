@@ -60,8 +60,8 @@ ibv_qp* DeviceQp::create_raw(ibv_qp_init_attr& attributes) const {
                                  attributes.sq_sig_all};
     extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     extended.pd = device_->domain();
-    extended.send_ops_flags =
-        IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM | IBV_QP_EX_WITH_RDMA_READ;
+    extended.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM |
+                              IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
     ibv_qp* raw = ibv_create_qp_ex(device_->context(), &extended);
     if (raw != nullptr) attributes.cap = extended.cap;
     if (raw != nullptr || errno == ENOMEM) return raw;
@@ -119,7 +119,7 @@ Status DeviceQp::connect(const Port& port, const RcParameters& parameters) {
   ibv_qp_attr attributes{};
   attributes.pkey_index = port.pkey_index;
   attributes.port_num = port.number;
-  attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   attributes.ah_attr = parameters.vector;
   attributes.path_mtu = static_cast<ibv_mtu>(parameters.mtu);
   attributes.dest_qp_num = parameters.remote_qpn;

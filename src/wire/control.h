@@ -15,11 +15,17 @@ inline constexpr std::uint16_t kAllFeatures = kFeatureReadDone | kFeatureHold;
 
 // A control packet's payload is one or more of these.
 struct ControlMessage {
-  enum class Type : std::uint16_t { kReadDone, kHold, kWant, kResume };
+  enum class Type : std::uint16_t { kReadDone, kHold, kWant, kResume, kFence, kFenced };
 
   Type type;
-  std::uint16_t context = 0;  // of all but kReadDone
-  std::uint32_t value = 0;    // the sender's token for a buffer that has been read, or a wanted tag
+  std::uint16_t context = 0;  // of a hold, a want or a resume; a fence's lane
+  std::uint32_t value = 0;    // the token of a buffer that has been read; a tag; a fence's epoch
+
+  // The feature that both ends must have for it, if any.
+  [[nodiscard]] std::uint16_t feature() const {
+    if (type == Type::kReadDone) return kFeatureReadDone;
+    return type <= Type::kResume ? kFeatureHold : 0;
+  }
 };
 
 // The payload must hold more than `index` messages.
@@ -33,10 +39,10 @@ inline ControlMessage control_message(std::span<const std::byte> payload, std::s
 inline bool valid_control(std::span<const std::byte> payload, std::uint16_t features) {
   if (payload.size() % sizeof(ControlMessage) != 0) return false;
   for (std::size_t i = 0; i < payload.size() / sizeof(ControlMessage); ++i) {
-    const ControlMessage::Type type = control_message(payload, i).type;
-    const unsigned needed =
-        type == ControlMessage::Type::kReadDone ? kFeatureReadDone : kFeatureHold;
-    if (type > ControlMessage::Type::kResume || (features & needed) == 0) return false;
+    const ControlMessage message = control_message(payload, i);
+    if (message.type > ControlMessage::Type::kFenced || (message.feature() & ~features) != 0) {
+      return false;
+    }
   }
   return true;
 }

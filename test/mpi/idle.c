@@ -34,6 +34,18 @@ static void probes(void) {
   CHECK(wait_for_sleeper(1) < 0.1);
 }
 
+/* Rank 1 is outside MPI, and the others wait inside. */
+static void with_a_window(void) {
+  MPI_Win window = MPI_WIN_NULL;
+  int* base = NULL;
+  MPI_Win_allocate(sizeof *base, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
+  MPI_Win_lock(MPI_LOCK_SHARED, (rank + 1) % ranks, 0, window);
+  MPI_Put(&rank, 1, MPI_INT, (rank + 1) % ranks, 0, 1, MPI_INT, window);
+  MPI_Win_unlock((rank + 1) % ranks, window);
+  CHECK(wait_for_sleeper(0) < 0.1);
+  MPI_Win_free(&window);
+}
+
 static void polls(void) {
   wait_for_sleeper(0);
 }
@@ -61,7 +73,7 @@ static void threads(void) {
 int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"receives", receives},
                                 {"probes", probes},
-                                {"polls", polls},
+                                {"polls", polls}, {"window", with_a_window},
                                 {"threads", threads},
                                 {NULL, NULL}};
   const int threaded = argc > 1 && strcmp(argv[1], "threads") == 0;

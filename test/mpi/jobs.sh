@@ -7,6 +7,7 @@ mpi_tests=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 . "$mpi_tests/../../maint/lib/jobs.sh"
 stats=$scratch/stats
 programs=${MPI_TEST_PROGRAMS-$scratch}
+export FLAGS=$scratch/flags # for flags.h
 
 build_programs() {
     local name
@@ -23,7 +24,8 @@ job() {
     local settings=() options=() status=0
     while [[ $1 =~ ^[A-Z_]+= ]]; do settings+=("MPIR_CVAR_NEMESIS_IB_$1") && shift; done
     while [[ $1 == --* ]]; do options+=("$1" "$2") && shift 2; done
-    rm -rf "$stats"
+    rm -rf "$stats" "$FLAGS"
+    mkdir "$FLAGS"
     env "${settings[@]}" MPIR_CVAR_NEMESIS_IB_STATS_DIR="$stats" timeout -k 5 "${job_limit-120}" \
         "$prefix/bin/ibnem-sim" --report "$scratch/report.json" "${options[@]}" -- \
         "$prefix/bin/mpiexec" "${LOCAL_JOB[@]}" ${mpiexec_option+"$mpiexec_option"} \
