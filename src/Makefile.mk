@@ -4,7 +4,7 @@ noinst_LTLIBRARIES += libibnem-core.la
 libibnem_core_la_CPPFLAGS = $(AM_CPPFLAGS) $(HWLOC_CFLAGS) $(JSON_CFLAGS)
 libibnem_core_la_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS) -fvisibility=hidden \
 	-fvisibility-inlines-hidden
-libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS)
+libibnem_core_la_LIBADD = $(VERBS_LIBS) $(HWLOC_LIBS) -ldl
 UNITY_PARTS += $(EXTRA_libibnem_core_la_SOURCES)
 nodist_libibnem_core_la_SOURCES = \
 	src/connection/unity.cpp \
@@ -107,6 +107,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/stream/stream.h \
 	src/stream/stream_table.cpp \
 	src/stream/stream_table.h \
+	src/stream/transfer.h \
 	src/stream/tx_queue.cpp \
 	src/stream/tx_queue.h \
 	src/stream/upcalls.h \

@@ -22,8 +22,20 @@ readonly TIMED_JOBS=(
     "allreduce rdma     osu osu_allreduce -m 65536:65536 -i 1000 -x 100"
     "alltoall  rdma     osu osu_alltoall -m 8:8 -i 20000 -x 2000"
     "alltoall  rdma     osu osu_alltoall -m 65536:65536 -i 1000 -x 100"
-    "put       rdma     osu osu_put_latency -m 8:1048576 -i 200 -x 20"
-    "get       rdma     osu osu_get_latency -m 8:1048576 -i 200 -x 20"
+    "put       rdma     osu osu_put_latency -m 8:32768 -i 2000 -x 200"
+    "put       rdma     osu osu_put_latency -m 65536:4194304 -i 100 -x 10"
+    "get       rdma     osu osu_get_latency -m 8:32768 -i 2000 -x 200"
+    "get       rdma     osu osu_get_latency -m 65536:4194304 -i 100 -x 10"
+    "put_bw    rdma     osu osu_put_bw -m 65536:262144 -i 40 -x 4"
+    "put_bw    rdma     osu osu_put_bw -m 524288:4194304 -i 5 -x 1"
+    "get_bw    rdma     osu osu_get_bw -m 65536:262144 -i 40 -x 4"
+    "get_bw    rdma     osu osu_get_bw -m 524288:4194304 -i 5 -x 1"
+    "fop       rdma     fetch_and_op -i 10000 -x 1000"
+    "epoch     rdma     absent epochs"
+    "overlap   rdma     absent receive"
+    "iallreduce rdma    overlap osu_iallreduce -m 1048576:1048576 -i 100 -x 10"
+    "ialltoall rdma     overlap osu_ialltoall -m 1048576:1048576 -i 100 -x 10"
+    "idle      rdma     absent idle"
     "startup   rdma,tcp startup"
     "burst     ibnem    burst"
 )
@@ -52,6 +64,21 @@ job_startup() {
 job_burst() {
     run_mpi "$2" "$3" "$RACE_PROGRAMS/burst" &&
         awk '/^[0-9]/ { print "burst", $1, $2; print "burst_p99", $1, $3; print "burst_max", $1, $4 }' "$3"
+}
+
+job_fetch_and_op() {
+    run_mpi "$2" "$3" "$BUILD_DIR/osu/osu_fop_latency" "${@:4}" &&
+        osu_figures "$3" | awk -v measure="$1" '{ print measure, 1, $2 }'
+}
+
+# The program names its own measures.
+job_absent() { run_mpi "$2" "$3" "$RACE_PROGRAMS/absent" "$4" && grep -E '^[a-z_]+ [0-9]+ [0-9.]+$' "$3"; }
+
+# OSU's own percentage is 0 for a library that overlaps nothing, and so gives no ratio. This is the
+# time that is not spent computing, over that of the collective alone.
+job_overlap() {
+    run_mpi "$2" "$3" "$BUILD_DIR/osu/$4" "${@:5}" &&
+        awk -v measure="$1" '/^[0-9]/ { print measure, $1, ($2 - $3) / $4 }' "$3"
 }
 
 job_verbs_latency() {

@@ -36,6 +36,15 @@ TARGETS = (
     Target("allreduce", 64 * KIB, 64 * KIB, 1),
     Target("alltoall", 8, 8, 1),
     Target("alltoall", 64 * KIB, 64 * KIB, 1),
+    Target("put", 8, 4 * MIB, 1.05),
+    Target("get", 8, 4 * MIB, 1.05),
+    Target("put_bw", 64 * KIB, 4 * MIB, 0.95),
+    Target("get_bw", 64 * KIB, 4 * MIB, 0.95),
+    Target("epoch_asleep", 8, 8, 2000, None),
+    Target("epoch_computing", 8, 8, 10000, None),
+    Target("overlap", 32 * MIB, 32 * MIB, 0.1, None),
+    Target("idle_outside", 0, 0, 2, None),
+    Target("idle_inside", 0, 0, 2, None),
     Target("burst_p99", 8, 8, 1000, None),
 )
 

@@ -144,7 +144,9 @@ bool UnmapMonitor::release_under_way() const {
 }
 
 bool UnmapMonitor::collect(std::uint64_t& cursor, std::vector<Release>& released) const {
-  const bool settled = !release_under_way();
+  // The caller's own releases have been read by the time they return, and our threads release
+  // nothing that the application could have had since.
+  const bool settled = Thread::caller_is_alone() || !release_under_way();
   while (reading_) std::this_thread::yield();
   const std::uint64_t first = std::exchange(cursor, written_.load());
   for (std::uint64_t next = first; next != cursor && next - first < kRingSize; ++next) {

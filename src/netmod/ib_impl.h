@@ -10,6 +10,10 @@
 
 #include <ibnem/ibnem.h>
 
+/* So often a wait that could poll libibnem alone goes through ch3's progress engine, which shared
+ * memory depends on. */
+#define IB_DIRECT_IN_A_ROW 64
+
 typedef struct {
   ibnem_stream* stream;  /* null until first use, and again after it has ended */
   MPIR_Request* waiting; /* requests that only a word from the peer can complete */
@@ -51,6 +55,9 @@ static inline MPID_nem_ib_request_t* ib_request(MPIR_Request* request) {
 static inline MPIR_Request* ib_request_of(ibnem_op* op) {
   return (MPIR_Request*)((char*)op - offsetof(MPIR_Request, ch.netmod_area));
 }
+
+/* Spares each use of a variable a look into the table of addresses. */
+#pragma GCC visibility push(hidden)
 
 /* ib_error.c */
 int MPID_nem_ib_error(int error_class, const char* text);
@@ -249,7 +256,7 @@ MPID_nem_ib_window_t* MPID_nem_ib_find_window(MPI_Win handle);
 /* ch3 calls this in place of MPID_Win_set_info while it makes a window. */
 int MPID_nem_ib_window_created(MPIR_Win* window, MPIR_Info* info);
 /* Null if there is no memory. */
-MPID_nem_ib_target_t* MPID_nem_ib_target(MPID_nem_ib_window_t* window, int rank);
+MPID_nem_ib_target_t* MPID_nem_ib_add_target(MPID_nem_ib_window_t* window, int rank);
 /* Null if there are none yet. They are valid until the next call of this file's. */
 ibnem_remote_buffer* MPID_nem_ib_find_keys(const MPID_nem_ib_target_t* target, uint64_t address,
                                            uint64_t bytes);
@@ -317,5 +324,7 @@ void MPID_nem_ib_deliver(void* context, char* data, size_t bytes);
 void MPID_nem_ib_complete(ibnem_op* op, ibnem_status status);
 
 /* ib_init.c */
+
+#pragma GCC visibility pop
 
 #endif

@@ -194,6 +194,13 @@ static inline MPIDI_Message_match_parts_t ib_envelope(const MPIDI_CH3_Pkt_t* pac
 #define IB_AND_PACK_FLAGS
 #endif
 
+/* For a valid handle. Those of the other kinds have their top bit set. */
+static inline bool ib_is_builtin(MPI_Datatype datatype) {
+  _Static_assert(HANDLE_KIND_DIRECT >= 2 && HANDLE_KIND_INDIRECT >= 2 && HANDLE_KIND_SHIFT == 30,
+                 "kinds");
+  return (int32_t)datatype >= 0;
+}
+
 /* MPICH lets an empty message have MPI_DATATYPE_NULL, on which ch3 asserts. */
 static inline MPI_Datatype ib_type_for_ch3(MPI_Datatype datatype) {
   return datatype == MPI_DATATYPE_NULL ? IB_BYTE : datatype;
@@ -216,6 +223,7 @@ static inline int ib_unpack(MPIR_Request* receive, MPI_Aint offset, const void* 
 static inline MPI_Aint ib_blocks_of(MPI_Aint count, MPI_Datatype datatype) {
   int contiguous = 0;
   MPIR_Datatype* type = NULL;
+  if (ib_is_builtin(datatype)) return 1;
   MPIR_Datatype_is_contig(datatype, &contiguous);
   if (contiguous) return 1;
   MPIR_Datatype_get_ptr(datatype, type);
@@ -510,6 +518,12 @@ static inline bool ib_a_user_op_exists(void) {
 
 /* ---- Windows ---- */
 
+/* Otherwise ch3 takes an allocated window's memory from MPL_malloc, and frees it with the window.
+ */
+static inline bool ib_allocates_shared(const MPIR_Win* window) {
+  return window->info_args.alloc_shm && window->comm_ptr->node_comm != NULL;
+}
+
 /* Epochs open lazily: a lock, a fence or a start may return before the target may be accessed. */
 static inline bool ib_access_is_granted(MPIR_Win* window, int rank) {
   const int state = window->states.access_state;
@@ -540,6 +554,22 @@ static inline int ib_ask_for_access(MPIR_Win* window, int rank) {
   }
   if (target == NULL || target->access_state != MPIDI_RMA_LOCK_CALLED) return MPI_SUCCESS;
   return MPIDI_CH3I_RMA_Make_progress_target(window, rank, &progressed);
+}
+
+/* Whether a flush is legal, and ch3 has no part in it: it holds the lock, and has issued nothing.
+ */
+static inline bool ib_has_nothing_to_flush(MPIR_Win* window, int rank) {
+  const int state = window->states.access_state;
+  MPIDI_RMA_Target_t* target = NULL;
+  int locally = FALSE;
+  int remotely = FALSE;
+  if (state != MPIDI_RMA_PER_TARGET && state != MPIDI_RMA_LOCK_ALL_CALLED &&
+      state != MPIDI_RMA_LOCK_ALL_GRANTED) {
+    return false;
+  }
+  MPIDI_CH3I_Win_find_target(window, rank, &target);
+  if (target != NULL) MPIDI_CH3I_RMA_ops_completion(window, target, locally, remotely);
+  return target == NULL || (locally && remotely);
 }
 
 /* Then ch3 may keep a request for a lock to itself until the epoch is flushed. */

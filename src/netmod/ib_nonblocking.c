@@ -64,7 +64,7 @@ static __attribute__((noinline)) int irecv_maybe_large(void* buf, MPI_Aint count
 /* MPICH's collectives and MPI_Sendrecv call ch3's own. */
 int MPID_Irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
                int attribute, MPIR_Request** request) {
-  if (likely(HANDLE_IS_BUILTIN(datatype) &&
+  if (likely(ib_is_builtin(datatype) &&
              count * MPIR_Datatype_get_basic_size(datatype) <= MPID_nem_ib_largest_eager)) {
     return stock_MPID_Irecv(buf, count, datatype, rank, tag, comm, attribute, request);
   }

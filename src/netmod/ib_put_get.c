@@ -35,10 +35,32 @@ typedef struct MPID_nem_ib_rma_op {
   int refusals;
   bool needs_polls; /* and is counted as work for the progress thread */
   size_t block_count;
-  ibnem_block blocks[];
+  ibnem_block* blocks; /* the first is the next member, and any others follow it */
+  ibnem_block first_block;
 } rma_op;
 
 MPID_nem_ib_target_t* MPID_nem_ib_deferred_targets;
+
+/* Most programs have few operations open, each of one block, and so need no allocation. */
+static rma_op spares[FEW];
+static unsigned spares_in_use; /* a bit for each */
+
+static rma_op* new_op(MPI_Aint blocks) {
+  const int spare = __builtin_ctz(~spares_in_use);
+  if (blocks == 1 && spare < FEW) {
+    spares_in_use |= 1U << spare;
+    return &spares[spare];
+  }
+  return MPL_malloc(sizeof(rma_op) + (blocks - 1) * sizeof(ibnem_block), MPL_MEM_RMA);
+}
+
+static void delete_op(rma_op* op) {
+  if ((uintptr_t)op - (uintptr_t)spares < sizeof spares) {
+    spares_in_use &= ~(1U << (op - spares));
+  } else {
+    MPL_free(op);
+  }
+}
 
 IB_HOOKED(MPIDI_CH3I_Put);
 IB_HOOKED(MPIDI_CH3I_Get);
@@ -99,13 +121,14 @@ static bool pair_blocks(rma_op* op, char* target, MPI_Aint local_room, MPI_Aint 
 
 static uintptr_t first_byte(const void* buffer, MPI_Datatype datatype) {
   MPIR_Datatype* type = NULL;
-  if (HANDLE_IS_BUILTIN(datatype)) return (uintptr_t)buffer;
+  if (ib_is_builtin(datatype)) return (uintptr_t)buffer;
   MPIR_Datatype_get_ptr(datatype, type);
   return (uintptr_t)buffer + type->true_lb;
 }
 
-static MPI_Aint bytes_of(MPI_Aint count, MPI_Datatype datatype) {
+static inline MPI_Aint bytes_of(MPI_Aint count, MPI_Datatype datatype) {
   MPI_Aint size = 0;
+  if (ib_is_builtin(datatype)) return count * MPIR_Datatype_get_basic_size(datatype);
   if (count != 0) MPIR_Datatype_get_size_macro(datatype, size);
   return count * size;
 }
@@ -117,7 +140,7 @@ static rma_op* describe(const arguments* given, const MPIR_Win* window, MPI_Aint
   const MPI_Aint remote = ib_blocks_of(given->target_count, given->target_datatype);
   const MPI_Aint most = local + remote - 1;
   if (most > 1 && bytes / MPL_MAX(local, remote) < LEAST_BLOCK) return NULL;
-  rma_op* op = MPL_malloc(sizeof *op + most * sizeof *op->blocks, MPL_MEM_RMA);
+  rma_op* op = new_op(most);
   if (op == NULL) return NULL;
   op->transfer.is_transfer = true;
   op->given = *given;
@@ -125,6 +148,7 @@ static rma_op* describe(const arguments* given, const MPIR_Win* window, MPI_Aint
   op->refusals = 0;
   op->needs_polls = false;
   op->block_count = 0;
+  op->blocks = (ibnem_block*)((char*)op + offsetof(rma_op, first_block));
 
   const MPIDI_Win_basic_info_t* member = &window->basic_info_table[given->rank];
   char* target = (char*)((uintptr_t)member->base_addr + member->disp_unit * given->displacement);
@@ -134,7 +158,7 @@ static rma_op* describe(const arguments* given, const MPIR_Win* window, MPI_Aint
     op->blocks[op->block_count++] =
         (ibnem_block){(char*)first_byte(given->buffer, given->datatype), op->address, bytes};
   } else if (!pair_blocks(op, target, local, remote)) {
-    MPL_free(op);
+    delete_op(op);
     return NULL;
   }
   return op;
@@ -151,7 +175,7 @@ static void release(rma_op* op) {
   if (op->needs_polls) MPID_nem_ib_end_work(IBNEM_EVERYTHING);
   MPIR_Datatype_release_if_not_builtin(op->given.datatype);
   MPIR_Datatype_release_if_not_builtin(op->given.target_datatype);
-  MPL_free(op);
+  delete_op(op);
   MPIDI_CH3_Progress_signal_completion();
 }
 
@@ -280,13 +304,14 @@ static int start(const arguments* given, MPIR_Win* mpich) {
     return leave_to_ch3(given, mpich);
   }
   const bool granted = ib_access_is_granted(mpich, given->rank);
-  MPID_nem_ib_target_t* target = MPID_nem_ib_target(window, given->rank);
+  MPID_nem_ib_target_t* target = window->targets != NULL ? window->targets[given->rank] : NULL;
+  if (target == NULL) target = MPID_nem_ib_add_target(window, given->rank);
   rma_op* op =
       target != NULL && (granted || !ib_delays_locks()) ? describe(given, mpich, bytes) : NULL;
   const ibnem_remote_buffer* keys =
       op != NULL ? MPID_nem_ib_find_keys(target, op->address, op->span) : NULL;
   if (op == NULL || (keys != NULL && keys->adapters == 0)) {
-    MPL_free(op);
+    delete_op(op);
     return copy(given, mpich, bytes);
   }
 

@@ -12,11 +12,14 @@ void MPID_Request_free_hook(MPIR_Request* request) {
   }
 }
 
-void MPID_Request_destroy_hook(MPIR_Request* request) {
-  if (likely(!ib_needs_destroy_hook(request))) return;
+static __attribute__((noinline)) void destroy(MPIR_Request* request) {
   if (request->kind == MPIR_REQUEST_KIND__GREQUEST) MPID_nem_ib_resume_lock(true);
   if (ib_is_partitioned(request)) MPID_nem_ib_release_partitioned(request);
   stock_MPID_Request_destroy_hook(request);
+}
+
+void MPID_Request_destroy_hook(MPIR_Request* request) {
+  if (unlikely(ib_needs_destroy_hook(request))) destroy(request);
 }
 
 /* ch3's queues call this in place of MPID_Request_complete, for a receive whose peer is lost or

@@ -62,35 +62,52 @@ static int complete_before_collective(void) {
   return mpi_errno != MPI_SUCCESS ? mpi_errno : complete_transfers();
 }
 
-#define WAITS(name, parameters, arguments, window, whom, first)       \
-  IB_HOOKED(name);                                                    \
-  int name parameters {                                               \
-    const Wait outer = current;                                       \
-    current = (Wait){window, whom};                                   \
-    int mpi_errno = first;                                            \
-    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments; \
-    current = outer;                                                  \
-    return mpi_errno;                                                 \
+/* Polls libibnem alone for a moment, and returns whether that was all that the flush needed. */
+static bool flushed_at_once(int rank, MPIR_Win* mpich) {
+  static unsigned tries;
+  const MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(mpich->handle);
+  const MPID_nem_ib_target_t* target =
+      window != NULL && window->targets != NULL && rank >= 0 ? window->targets[rank] : NULL;
+  if (target == NULL || target->open == 0 || target->deferred != NULL || ib_is_thread_multiple() ||
+      ++tries % IB_DIRECT_IN_A_ROW == 0) {
+    return false;
   }
-#define FOR_RANK(name) \
-  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, complete_transfers())
-#define FOR_ALL(name, whom, first) WAITS(name, (MPIR_Win * window), (window), window, whom, first)
+  ibnem_spin(MPID_nem_ib_endpoint);
+  return target->open == 0 && !target->failed && ib_has_nothing_to_flush(mpich, rank);
+}
+
+#define WAITS(name, parameters, arguments, window, whom, shortcut, first) \
+  IB_HOOKED(name);                                                        \
+  int name parameters {                                                   \
+    if (shortcut) return MPI_SUCCESS;                                     \
+    const Wait outer = current;                                           \
+    current = (Wait){window, whom};                                       \
+    int mpi_errno = first;                                                \
+    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;     \
+    current = outer;                                                      \
+    return mpi_errno;                                                     \
+  }
+#define FOR_RANK(name, shortcut)                                                    \
+  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, \
+        complete_transfers())
+#define FOR_ALL(name, whom, first) \
+  WAITS(name, (MPIR_Win * window), (window), window, whom, false, first)
 
 /* clang-format off */
-FOR_RANK(MPID_Win_unlock)
-FOR_RANK(MPID_Win_flush)
-FOR_RANK(MPID_Win_flush_local)
+FOR_RANK(MPID_Win_unlock, false)
+FOR_RANK(MPID_Win_flush, flushed_at_once(rank, window))
+FOR_RANK(MPID_Win_flush_local, flushed_at_once(rank, window))
 FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, complete_transfers())
 FOR_ALL(MPID_Win_flush_all, ANY_TARGET, complete_transfers())
 FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, complete_transfers())
 FOR_ALL(MPID_Win_complete, ANY_MEMBER, complete_transfers())
 FOR_ALL(MPID_Win_wait, ANY_MEMBER, MPI_SUCCESS)
 WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), window, ANY_MEMBER,
-      complete_before_collective())
+      false, complete_before_collective())
 WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER,
-      complete_before_collective())
+      false, complete_before_collective())
 WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
-      (window, target), window, ANY_TARGET, MPI_SUCCESS)
+      (window, target), window, ANY_TARGET, false, MPI_SUCCESS)
 /* clang-format on */
 
 IB_HOOKED(MPID_Win_test);

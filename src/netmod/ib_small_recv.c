@@ -5,8 +5,6 @@
 
 /* A longer message comes in ch3's packets, and would be copied twice if it found no request. */
 #define LONGEST_DIRECT 8192
-/* So often a receive goes through ch3's progress engine, which shared memory depends on. */
-#define DIRECT_IN_A_ROW 64
 
 struct MPID_nem_ib_direct {
   MPIDI_Message_match_parts_t wanted;
@@ -153,7 +151,7 @@ static inline bool may_receive_directly(const MPIR_Comm* comm, int rank, MPI_Dat
                                         MPI_Aint room) {
   static unsigned tries;
   return ib_no_request_in_use() && rank >= 0 && room <= LONGEST_DIRECT && !MPIR_IS_THREADED &&
-         ib_small_stream(comm, rank, datatype, room) != NULL && ++tries % DIRECT_IN_A_ROW != 0;
+         ib_small_stream(comm, rank, datatype, room) != NULL && ++tries % IB_DIRECT_IN_A_ROW != 0;
 }
 
 static inline __attribute__((always_inline)) bool receive_small(void* buf, MPI_Aint count,

@@ -61,24 +61,33 @@ static __attribute__((noinline)) int isend_through_ch3(const void* buf, MPI_Aint
                                                        MPI_Datatype datatype, int rank, int tag,
                                                        MPIR_Comm* comm, int attribute,
                                                        MPIR_Request** request) {
-  const int mpi_errno = stock_MPID_Isend(buf, count, datatype, rank, tag, comm, attribute, request);
+  return stock_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
+                          request);
+}
+
+static __attribute__((noinline)) int isend_and_leave(const void* buf, MPI_Aint count,
+                                                     MPI_Datatype datatype, int rank, int tag,
+                                                     MPIR_Comm* comm, int attribute,
+                                                     MPIR_Request** request) {
+  const int mpi_errno =
+      isend_through_ch3(buf, count, datatype, rank, tag, comm, attribute, request);
   if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT) {
     MPID_nem_ib_advance_send(*request, count, datatype);
   }
   return mpi_errno;
 }
 
-#define ISEND(name, otherwise)                                                                    \
-  __attribute__((flatten)) int name(const void* buf, MPI_Aint count, MPI_Datatype datatype,       \
-                                    int rank, int tag, MPIR_Comm* comm, int attribute,            \
-                                    MPIR_Request** request) {                                     \
-    if (likely(ib_is_plain_send(attribute) &&                                                     \
-               isend_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute),   \
-                           true, request))) {                                                     \
-      return MPI_SUCCESS;                                                                         \
-    }                                                                                             \
-    return otherwise(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute, request); \
+#define ISEND(name, otherwise)                                                                  \
+  __attribute__((flatten)) int name(const void* buf, MPI_Aint count, MPI_Datatype datatype,     \
+                                    int rank, int tag, MPIR_Comm* comm, int attribute,          \
+                                    MPIR_Request** request) {                                   \
+    if (likely(ib_is_plain_send(attribute) &&                                                   \
+               isend_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute), \
+                           true, request))) {                                                   \
+      return MPI_SUCCESS;                                                                       \
+    }                                                                                           \
+    return otherwise(buf, count, datatype, rank, tag, comm, attribute, request);                \
   }
 
-ISEND(MPID_Isend, isend_through_ch3)
-ISEND(MPID_nem_ib_isend_and_stay, stock_MPID_Isend)
+ISEND(MPID_Isend, isend_and_leave)
+ISEND(MPID_nem_ib_isend_and_stay, isend_through_ch3)

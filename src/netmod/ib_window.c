@@ -22,7 +22,8 @@ typedef union {
     MPIDI_CH3_Pkt_type_t type;
     uint32_t kind;
     MPI_Win window; /* the receiver's */
-    int32_t rank;   /* the sender's */
+    MPI_Win senders_window;
+    int32_t rank; /* the sender's */
   } keys;
 } key_packet;
 
@@ -114,13 +115,11 @@ void MPID_nem_ib_free_windows(void) {
   while (windows != NULL) free_window(windows);
 }
 
-MPID_nem_ib_target_t* MPID_nem_ib_target(MPID_nem_ib_window_t* window, int rank) {
+MPID_nem_ib_target_t* MPID_nem_ib_add_target(MPID_nem_ib_window_t* window, int rank) {
   if (window->targets == NULL)
     window->targets = MPL_calloc(window->size, sizeof(void*), MPL_MEM_RMA);
   if (window->targets == NULL) return NULL;
-  MPID_nem_ib_target_t* target = window->targets[rank];
-  if (target != NULL) return target;
-  target = MPL_malloc(sizeof *target, MPL_MEM_RMA);
+  MPID_nem_ib_target_t* target = MPL_malloc(sizeof *target, MPL_MEM_RMA);
   ibnem_remote_buffer* keys = MPL_malloc(sizeof *keys, MPL_MEM_RMA);
   if (target == NULL || keys == NULL) {
     MPL_free(target);
@@ -161,15 +160,21 @@ static void keep_keys(MPID_nem_ib_target_t* target, ibnem_remote_buffer keys) {
   target->keys[0] = keys;
 }
 
-static int send_key_packet(const MPID_nem_ib_window_t* window, int rank, int kind,
-                           const ibnem_remote_buffer* remote) {
+/* Only once the window is made. A peer that is further on may ask for keys before that. */
+static MPI_Win handle_at(const MPID_nem_ib_window_t* window, int rank) {
+  return window->mpich->basic_info_table[rank].win_handle;
+}
+
+static int send_key_packet(const MPID_nem_ib_window_t* window, int rank, MPI_Win its_handle,
+                           int kind, const ibnem_remote_buffer* remote) {
   MPIDI_VC_t* vc = NULL;
   MPIR_Request* queued = NULL;
   key_packet packet;
   memset(&packet, 0, sizeof packet);
   packet.keys.type = MPIDI_NEM_PKT_NETMOD;
   packet.keys.kind = kind;
-  packet.keys.window = window->mpich->basic_info_table[rank].win_handle;
+  packet.keys.window = its_handle;
+  packet.keys.senders_window = window->handle;
   packet.keys.rank = window->mpich->comm_ptr->rank;
   MPIDI_Comm_get_vc_set_active(window->mpich->comm_ptr, rank, &vc);
   return MPID_nem_ib_send_own(vc, &packet.any, remote);
@@ -177,8 +182,9 @@ static int send_key_packet(const MPID_nem_ib_window_t* window, int rank, int kin
 
 int MPID_nem_ib_ask_for_keys(MPID_nem_ib_target_t* target, uint64_t address, uint64_t bytes) {
   if (target->asked) return MPI_SUCCESS;
-  const int mpi_errno = send_key_packet(target->window, target->rank, ASK,
-                                        &(ibnem_remote_buffer){.address = address, .bytes = bytes});
+  const int mpi_errno =
+      send_key_packet(target->window, target->rank, handle_at(target->window, target->rank), ASK,
+                      &(ibnem_remote_buffer){.address = address, .bytes = bytes});
   target->asked = mpi_errno == MPI_SUCCESS;
   return mpi_errno;
 }
@@ -217,7 +223,7 @@ void MPID_nem_ib_on_key_packet(MPIDI_VC_t* vc, const char* data, size_t bytes) {
 
   if (packet.keys.kind == ASK) {
     const ibnem_remote_buffer keys = expose(window, vc, rank, remote);
-    MPID_nem_ib_defer_error(send_key_packet(window, rank, KEYS, &keys));
+    MPID_nem_ib_defer_error(send_key_packet(window, rank, packet.keys.senders_window, KEYS, &keys));
   } else if (target != NULL && packet.keys.kind == KEYS) {
     keep_keys(target, remote);
     target->asked = false;
@@ -249,7 +255,8 @@ int MPID_Win_detach(MPIR_Win* mpich, const void* base) {
     const ibnem_remote_buffer range = {.address = found->address, .bytes = found->bytes};
     for (int rank = 0; found->holders != NULL && rank < window->size; ++rank) {
       if ((found->holders[rank / CHAR_BIT] >> rank % CHAR_BIT & 1) == 0) continue;
-      MPID_nem_ib_defer_error(send_key_packet(window, rank, REVOKE, &range));
+      MPID_nem_ib_defer_error(
+          send_key_packet(window, rank, handle_at(window, rank), REVOKE, &range));
     }
     remove_region(window, found);
   }

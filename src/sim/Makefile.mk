@@ -55,6 +55,7 @@ EXTRA_src_sim_libibnem_sim_la_SOURCES = \
     src/sim/adapter/device_files.cpp \
     src/sim/adapter/firmware.cpp \
     src/sim/adapter/firmware.h \
+    src/sim/adapter/late_writes.cpp \
     src/sim/adapter/locked_memory.cpp \
     src/sim/adapter/locked_memory.h \
     src/sim/adapter/membership.cpp \

@@ -104,8 +104,7 @@ ibnem_status BoundStream::transfer(std::unique_ptr<Transfer> transfer) {
     signals.wants_rails = true;
     notify();
   }
-  rdma().push(std::move(transfer));
-  progress();
+  if (!rdma().start(std::move(transfer), tx.qp())) progress();
   return IBNEM_PENDING;
 }
 
@@ -160,7 +159,9 @@ bool BoundStream::deliver() {
   {
     const DataUnlock unlock(shared.mutex);
     while (ibnem_op* op = ops.pop()) {
-      std::unique_ptr<Transfer>(static_cast<Transfer*>(op->transfer)).reset();
+      if (auto* transfer = static_cast<Transfer*>(op->transfer)) {
+        shared.transfers.put_back(std::unique_ptr<Transfer>(transfer));
+      }
       shared.upcalls.complete(*op);
     }
     // Any upcall may forget the stream. The tokens go first, since a packet may close it.

@@ -28,9 +28,14 @@ double speed(const Fifo<RcQp>& qps, const RcQp& qp) {
 
 std::optional<std::uint32_t> rkey_for(const ibnem_remote_buffer& remote, unsigned adapter) {
   const std::uint32_t bit = 1U << adapter;
-  const int place = std::popcount(remote.adapters & (bit - 1));
+  const std::uint32_t lower = remote.adapters & (bit - 1);
+  const int place = lower != 0 ? std::popcount(lower) : 0;  // on plain x86-64 that is a call
   if ((remote.adapters & bit) == 0 || place >= IBNEM_MAX_RKEYS) return {};
   return remote.rkey[place];
+}
+
+bool can_use(const RcQp& qp, const Transfer& transfer) {
+  return transfer.kind != Kind::kRendezvous || qp.may_use(transfer.mrs[qp.route.adapter]);
 }
 
 // The same request would only break the next QP too.
@@ -41,13 +46,20 @@ bool is_refusal(ibv_wc_status status) {
 
 }  // namespace
 
-void RdmaQueue::push(std::unique_ptr<Transfer> transfer) {
-  ++open_;
-  unposted_.add(*transfer);
-  ibnem_op& op = *transfer->op;
+bool RdmaQueue::start(std::unique_ptr<Transfer> owned, RcQp* main) {
+  Transfer& transfer = *owned;
+  ibnem_op& op = *transfer.op;
   op.submitting = 0;
   op.lacked_keys = 0;
-  op.transfer = transfer.release();
+  op.transfer = owned.release();
+  const bool at_once = ++open_ == 1 && transfer.bytes < kLeastStriped && main != nullptr &&
+                       main->rdma_in_flight() == 0 && main->has_room() &&
+                       can_use(*main, transfer) &&
+                       rkey_for(transfer.remote, main->route.remote_adapter);
+  if (at_once) needs_ = post_piece(transfer, *main, 1);
+  if (at_once && needs_ == 0 && transfer.to_post.empty()) return true;
+  unposted_.add(transfer);
+  return false;
 }
 
 // The QP that will be done soonest with what it already has.
@@ -56,10 +68,7 @@ RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Transfer& tr
   double least_load = 0;
   double total_speed = 0;
   for (RcQp* qp : qps) {
-    if (qp->state() != RcQp::State::kSending ||
-        (transfer.kind == Kind::kRendezvous && !qp->may_use(transfer.mrs[qp->route.adapter]))) {
-      continue;
-    }
+    if (qp->state() != RcQp::State::kSending || !can_use(*qp, transfer)) continue;
     if (!rkey_for(transfer.remote, qp->route.remote_adapter)) {
       if (transfer.bytes >= kLeastStriped) transfer.op->lacked_keys = 1;
       continue;
@@ -80,6 +89,7 @@ RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Transfer& tr
 }
 
 unsigned RdmaQueue::progress(const Fifo<RcQp>& qps, bool stream_is_up) {
+  if (std::exchange(needs_, 0) == TxQueue::kQpFailed) return TxQueue::kQpFailed;
   while (Transfer* transfer = unposted_.front()) {
     if (transfer->verdict != IBNEM_OK || transfer->to_post.empty()) {
       finish_if_over(*unposted_.pop());
@@ -98,16 +108,19 @@ unsigned RdmaQueue::progress(const Fifo<RcQp>& qps, bool stream_is_up) {
 }
 
 unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
-  const double fraction = transfer.bytes < kLeastStriped ? 1 : share;
-  const std::size_t wanted = std::max(
-      (static_cast<std::size_t>(static_cast<double>(transfer.bytes) * fraction) / 4096 + 1) * 4096,
-      open_ > 1 ? kLeastPieceWhenBusy : 0);
+  std::size_t wanted = transfer.bytes;
+  if (transfer.bytes >= kLeastStriped) {
+    wanted =
+        std::max((static_cast<std::size_t>(static_cast<double>(wanted) * share) / 4096 + 1) * 4096,
+                 open_ > 1 ? kLeastPieceWhenBusy : 0);
+  }
   const bool writes = transfer.kind == Kind::kPut;
   RcQp::Piece& rest = transfer.to_post.back();
   RcQp::Outstanding work{writes ? WrId::Kind::kWrite : WrId::Kind::kRead, 0, nullptr, &transfer,
                          rest};
   std::size_t& bytes = work.piece.bytes;
-  bytes = std::min<std::size_t>({bytes, wanted, kLargestPiece, qp.route.max_read});
+  bytes =
+      std::min(std::min(bytes, wanted), std::min<std::size_t>(kLargestPiece, qp.route.max_read));
 
   const ibv_mr* mr = transfer.mrs[qp.route.adapter];
   if (writes && bytes <= qp.max_inline()) {

@@ -1,34 +1,12 @@
 #pragma once
 
-#include <array>
 #include <memory>
 #include <vector>
 
 #include "stream/control_queue.h"
+#include "stream/transfer.h"
 
 namespace ibnem::stream {
-
-// What one op moves by RDMA.
-struct Transfer : hca::RdmaOp {
-  enum class Kind : std::uint8_t {
-    kRendezvous,  // at its receiver
-    kGet,
-    kPut,
-  };
-
-  Kind kind;
-  ibnem_op* op;
-  ibnem_remote_buffer remote;
-  std::vector<hca::RcQp::Piece> to_post;  // the last first
-  std::size_t bytes;
-  std::shared_ptr<memory::Registration> registration;  // keeps `mrs` valid
-  // By adapter; null where there is none. A put or a get then goes inline or through vbufs.
-  std::array<const ibv_mr*, wire::kMaxAdapters> mrs;
-
-  unsigned unsettled = 0;  // pieces that are in flight, or wait for a fence
-  ibnem_status verdict = IBNEM_OK;
-  WorkHook<Transfer> hook;
-};
 
 // A stream's RDMA operations. It stripes each transfer over the stream's QPs by their speed, and
 // repeats a piece that a fault has cut short.
@@ -40,8 +18,9 @@ class RdmaQueue {
   RdmaQueue(hca::SendPool& pool, Counters& counters, Finished& finished, ControlQueue& control)
       : pool_(pool), counters_(counters), finished_(finished), control_(control) {}
 
-  // The op owns the transfer from now until its upcall.
-  void push(std::unique_ptr<Transfer> transfer);
+  // The op owns the transfer from now until its upcall. A small one goes at once if the main QP is
+  // idle. Returns false if it needs progress() instead.
+  [[nodiscard]] bool start(std::unique_ptr<Transfer> owned, hca::RcQp* main);
   // Posts what the QPs have room for, and returns TxQueue's needs. While the stream is down, a
   // transfer waits for it; once it is up, one that no QP has keys for asks for a copy.
   [[nodiscard]] unsigned progress(const Fifo<hca::RcQp>& qps, bool stream_is_up);
@@ -81,6 +60,7 @@ class RdmaQueue {
   ControlQueue& control_;
   WorkList<Transfer, &Transfer::hook> unposted_;
   std::vector<Stray> strays_;
+  unsigned needs_ = 0;  // that start() has left for progress()
   std::uint32_t open_ = 0;
   std::uint32_t vbufs_ = 0;  // that its pieces hold
 };

@@ -2,6 +2,7 @@
 
 #include "flow/burst.h"
 #include "hca/send_pool.h"
+#include "stream/transfer.h"
 #include "stream/upcalls.h"
 #include "support/counters.h"
 #include "support/settings.h"
@@ -47,6 +48,7 @@ struct Shared {
 
   std::uint32_t polls GUARDED_BY(calling_thread) = 1;
   std::vector<std::uint32_t> tokens_in_delivery GUARDED_BY(calling_thread);
+  TransferPool transfers GUARDED_BY(calling_thread);
   bool finalizing GUARDED_BY(calling_thread) = false;
 
   const Upcalls upcalls;

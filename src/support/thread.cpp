@@ -1,9 +1,11 @@
 #include "support/thread.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <span>
 
@@ -13,6 +15,14 @@ namespace ibnem {
 namespace {
 
 constexpr std::size_t kStackBytes = 512 << 10;
+
+// The low half counts our threads that are in their bodies, and the high half the changes of that.
+constexpr std::uint64_t kChange = std::uint64_t{1} << 32;
+std::atomic<std::uint64_t> own_threads = 0;
+thread_local bool is_own_thread = false;
+// glibc's count of all threads, which it exports for debuggers from 2.34 on.
+const auto* const all_threads =
+    static_cast<const std::atomic<std::uint32_t>*>(dlsym(RTLD_DEFAULT, "__nptl_nthreads"));
 
 // glibc takes a thread's own variables out of its stack, and a threadprivate array can be huge.
 std::size_t thread_local_bytes() {
@@ -50,7 +60,10 @@ int create_thread(pthread_t& id, std::function<void()>& body) {
   static const std::size_t stack_bytes = kStackBytes + thread_local_bytes();
   const auto run = [](void* function) -> void* {
     ask_for_short_time_slices();
+    is_own_thread = true;
+    own_threads += kChange + 1;
     (*static_cast<std::function<void()>*>(function))();
+    own_threads += kChange - 1;
     return nullptr;
   };
   pthread_attr_t attributes;
@@ -69,6 +82,12 @@ int create_thread(pthread_t& id, std::function<void()>& body) {
 }
 
 }  // namespace
+
+bool Thread::caller_is_alone() {
+  const std::uint64_t own = own_threads;
+  return all_threads != nullptr && *all_threads == own % kChange + 1 && own == own_threads &&
+         !is_own_thread;
+}
 
 Result<Thread> Thread::start(const char* name, std::function<void()> body) {
   auto running = std::make_unique<Running>(Running{std::move(body), {}});

@@ -16,6 +16,10 @@ class Thread {
   Thread() = default;
   static Result<Thread> start(const char* name, std::function<void()> body);
 
+  // Whether the calling thread is the only one of the process that is not of this class. False
+  // where that cannot be known without a system call.
+  static bool caller_is_alone();
+
   // The destructor joins too.
   void join() { running_.reset(); }
 

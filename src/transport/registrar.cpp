@@ -101,14 +101,10 @@ std::unique_ptr<stream::Transfer> Registrar::prepare_get(const stream::BoundStre
     count_atomically(counters_.copy_fallbacks);
     return nullptr;
   }
-  auto get = std::make_unique<stream::Transfer>(
-      stream::Transfer{{},
-                       stream::Transfer::Kind::kRendezvous,
-                       &op,
-                       remote,
-                       {{static_cast<std::byte*>(buffer), remote.address, bytes}},
-                       bytes,
-                       std::move(registration)});
+  auto get = stream.shared.transfers.take(stream::Transfer::Kind::kRendezvous, op, remote);
+  get->to_post.push_back({static_cast<std::byte*>(buffer), remote.address, bytes});
+  get->bytes = bytes;
+  get->registration = std::move(registration);
   add_mrs(*get);
   return get;
 }
@@ -119,8 +115,8 @@ std::unique_ptr<stream::Transfer> Registrar::prepare_transfer(const stream::Boun
                                                               const ibnem_remote_buffer& remote,
                                                               std::span<const ibnem_block> blocks) {
   using enum stream::Transfer::Kind;
-  auto transfer = std::make_unique<stream::Transfer>(
-      stream::Transfer{{}, direction == IBNEM_PUT ? kPut : kGet, &op, remote});
+  auto transfer = stream.shared.transfers.take(direction == IBNEM_PUT ? kPut : kGet, op, remote);
+  transfer->bytes = 0;
   memory::Range span{UINTPTR_MAX, 0};
   transfer->to_post.reserve(blocks.size());
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {

@@ -71,11 +71,8 @@ static void threads(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {{"receives", receives},
-                                {"probes", probes},
-                                {"polls", polls}, {"window", with_a_window},
-                                {"threads", threads},
-                                {NULL, NULL}};
+  const Scenario scenarios[] = {{"receives", receives},    {"probes", probes},   {"polls", polls},
+                                {"window", with_a_window}, {"threads", threads}, {NULL, NULL}};
   const int threaded = argc > 1 && strcmp(argv[1], "threads") == 0;
   return run_scenario(argc, argv, scenarios, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
 }

@@ -12,7 +12,7 @@ typedef enum { kFence, kPostStart, kLock, kLockAll, kNoCheck, kEpochs } Epoch;
 typedef struct {
   MPI_Win handle;
   Flavour flavour;
-  char* memory;   /* from MPI_Alloc_mem, with a guard at each end; or null */
+  char* memory; /* from MPI_Alloc_mem, with a guard at each end; or null */
   char* base;
   MPI_Aint* starts; /* by rank: the displacement of its first byte */
 } Window;
@@ -149,8 +149,9 @@ static void put_and_get_back(const Window* window, Epoch epoch, Shape shape, int
 
   memset(buffer, 0, 2L * shape.bytes);
   begin_epoch(epoch, window->handle);
-  by_request ? MPI_Rget(buffer, 1, local, right(), displacement, 1, remote, window->handle, &request)
-             : MPI_Get(buffer, 1, local, right(), displacement, 1, remote, window->handle);
+  by_request
+      ? MPI_Rget(buffer, 1, local, right(), displacement, 1, remote, window->handle, &request)
+      : MPI_Get(buffer, 1, local, right(), displacement, 1, remote, window->handle);
   MPI_Type_free(&local);
   MPI_Type_free(&remote);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -175,8 +176,9 @@ static void every_kind(const Shape* shapes, int count) {
 }
 
 static void large_blocks(void) {
-  const Shape shapes[] = {{8, 0, 0},         {1000, 0, 0},      {30000, 0, 0},       {1 << 20, 0, 0},
-                          {240000, 4000, 0}, {240000, 0, 6000}, {240000, 4000, 6000}};
+  const Shape shapes[] = {{8, 0, 0},           {1000, 0, 0},      {30000, 0, 0},
+                          {1 << 20, 0, 0},     {240000, 4000, 0}, {240000, 0, 6000},
+                          {240000, 4000, 6000}};
   every_kind(shapes, sizeof shapes / sizeof *shapes);
 }
 
@@ -201,6 +203,20 @@ static void many(void) {
   close_window(&window, kCount * sizeof(int));
 }
 
+/* A rank may put into a window that its target has not finished making. */
+static void at_once(void) {
+  for (int round = 0; round < 300; ++round) {
+    MPI_Win window = MPI_WIN_NULL;
+    int value = -1;
+    MPI_Win_create(&value, sizeof value, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    MPI_Put(&round, 1, MPI_INT, right(), 0, 1, MPI_INT, window);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    CHECK(value == round);
+  }
+}
+
 /* New pages come to the same address. With `unheard`, rank 0 makes no MPI call between the
  * revocation and its next put, so that it uses the dead keys. */
 static void reattach(int unheard) {
@@ -214,7 +230,8 @@ static void reattach(int unheard) {
   for (int round = 0; round < kRounds; ++round) {
     char* data = filled(kBytes, round);
     if (rank == 1) {
-      CHECK(mmap(pages, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == pages);
+      CHECK(mmap(pages, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                 0) == pages);
       MPI_Win_attach(window, pages, kBytes);
       raise_flag("attached", round);
     }
@@ -323,6 +340,7 @@ int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"large-blocks", large_blocks},
                                 {"small-blocks", small_blocks},
                                 {"many", many},
+                                {"at-once", at_once},
                                 {"reattach", reattach_heard},
                                 {"reattach-unheard", reattach_unheard},
                                 {"exact", exact},

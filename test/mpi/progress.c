@@ -93,8 +93,10 @@ static void partitions(void) {
     char* buffer = filled(kLarge, rank == sender);
     MPI_Request request = MPI_REQUEST_NULL;
     if (rank == 0) part();
-    rank == sender ? MPI_Psend_init(buffer, 4, kLarge / 4, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request)
-                   : MPI_Precv_init(buffer, 4, kLarge / 4, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+    rank == sender ? MPI_Psend_init(buffer, 4, kLarge / 4, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD,
+                                    MPI_INFO_NULL, &request)
+                   : MPI_Precv_init(buffer, 4, kLarge / 4, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD,
+                                    MPI_INFO_NULL, &request);
     MPI_Start(&request);
     if (rank == sender) MPI_Pready_range(0, 3, request);
     if (rank == 1) part();
@@ -260,7 +262,8 @@ static void switched_off(void) {
   if (rank == 0) {
     MPI_Put(&value, 1, MPI_INT, 1, 0, 1, MPI_INT, window);
     MPI_Win_flush(1, window);
-    MPI_Rget_accumulate(NULL, 0, MPI_INT, &got, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_NO_OP, window, &request);
+    MPI_Rget_accumulate(&value, 1, MPI_INT, &got, 1, MPI_INT, 1, 0, 1, MPI_INT, MPI_NO_OP, window,
+                        &request);
     pause_for(0.2);
     MPI_Test(&request, &done, MPI_STATUS_IGNORE);
     CHECK(!done);
@@ -277,7 +280,8 @@ static void needless(void) {
   char* buffer = filled(2L * kLarge, 1);
   MPI_Request requests[2];
   (rank == 0 ? send_checked : receive_checked)(kLarge, 1 - rank, 0, MPI_COMM_WORLD);
-  MPI_Sendrecv(buffer, kLarge, MPI_BYTE, 1 - rank, 0, buffer + kLarge, kLarge, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  MPI_Sendrecv(buffer, kLarge, MPI_BYTE, 1 - rank, 0, buffer + kLarge, kLarge, MPI_BYTE, 1 - rank,
+               0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   MPI_Allreduce(MPI_IN_PLACE, buffer, kLarge, MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
   MPI_Irecv(buffer, 100, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[0]);
   MPI_Isend(buffer + 100, 100, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, &requests[1]);
@@ -287,9 +291,10 @@ static void needless(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {{"epochs", epochs}, {"messages", messages}, {"partitions", partitions},
-                                {"collectives", collectives}, {"callbacks", callbacks},
-                                {"switched-off", switched_off}, {"needless", needless}, {NULL, NULL}};
+  const Scenario scenarios[] = {{"epochs", epochs},         {"messages", messages},
+                                {"partitions", partitions}, {"collectives", collectives},
+                                {"callbacks", callbacks},   {"switched-off", switched_off},
+                                {"needless", needless},     {NULL, NULL}};
   const int threaded = argc > 2 && strcmp(argv[2], "multiple") == 0;
   main_thread = pthread_self();
   return run_scenario(argc, argv, scenarios, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);

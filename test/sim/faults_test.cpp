@@ -107,6 +107,23 @@ TEST(Fault, AckLossDeliversOnceAndReportsFailure) {
   EXPECT_TRUE(b.quiet());
 }
 
+TEST(Fault, ALateWriteLandsAfterItHasFailedUnlessItsResponderHas) {
+  if (rerun_under("--fault late-write", {{"late-write", 2}})) return;
+  for (const bool responder_lives : {true, false}) {
+    auto [a, b] = Pair({}, kImpatient);
+    a.post(a.rdma(IBV_WR_RDMA_WRITE, 100, b));
+    EXPECT_EQ(a.wait().status, IBV_WC_RETRY_EXC_ERR);
+    a.renew_qp();
+    if (!responder_lives) b.renew_qp();
+    const bool landed_before = b.holds(1, 100);
+    for (auto waited = 0ms; !b.holds(1, 100) && waited < (responder_lives ? kPatience : 100ms);
+         waited += 1ms) {
+      std::this_thread::sleep_for(1ms);
+    }
+    EXPECT_EQ(b.holds(1, 100), responder_lives || landed_before);
+  }
+}
+
 TEST(Fault, HcaFatalEndsItsContextsAndTheAdapterCanReturn) {
   if (rerun_under("--fault hca-fatal:host=0,after=0,for=200ms", {{"hca-fatal", 1}})) return;
   auto [a, b] = Pair({}, kImpatient);

@@ -67,7 +67,9 @@ int Qp::post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** rejected) {
   Posted& posted = self.posted.emplace_back(Posted{hca::WrId(request->wr_id), request->opcode,
                                                    (request->send_flags & IBV_SEND_SIGNALED) != 0});
   const ibv_sge local = request->num_sge != 0 ? *request->sg_list : ibv_sge{};
-  if (request->opcode == IBV_WR_RDMA_READ) {
+  posted.solicited = (request->send_flags & IBV_SEND_SOLICITED) != 0;
+  posted.inlined = (request->send_flags & IBV_SEND_INLINE) != 0;
+  if (request->opcode == IBV_WR_RDMA_READ || request->opcode == IBV_WR_RDMA_WRITE) {
     posted.local = local;
     posted.remote_address = request->wr.rdma.remote_addr;
     posted.rkey = request->wr.rdma.rkey;
@@ -157,15 +159,23 @@ Op& Host::submit(stream::BoundStream& stream, Op& op, std::string data, bool pac
 
 Op& Host::get(stream::BoundStream& stream, const ibnem_remote_buffer& remote,
               unsigned on_adapters) {
+  return transfer(stream, stream::Transfer::Kind::kRendezvous, std::string(remote.bytes, 0), remote,
+                  on_adapters);
+}
+
+Op& Host::transfer(stream::BoundStream& stream, stream::Transfer::Kind kind, std::string data,
+                   const ibnem_remote_buffer& remote, unsigned on_adapters) {
   as_caller();
   Op& op = ops_.emplace_back();
-  op.data.resize(remote.bytes);
-  auto get = std::make_unique<stream::Get>(
-      stream::Get{{}, &op, reinterpret_cast<std::byte*>(op.data.data()), remote.bytes, remote});
+  op.data = std::move(data);
+  const hca::RcQp::Piece all{reinterpret_cast<std::byte*>(op.data.data()), remote.address,
+                             op.data.size()};
+  auto transfer =
+      std::make_unique<stream::Transfer>(stream::Transfer{{}, kind, &op, remote, {all}, all.bytes});
   for (unsigned adapter = 0; adapter < mrs_.size(); ++adapter) {
-    if ((on_adapters >> adapter & 1) != 0) get->mrs[adapter] = &mrs_[adapter];
+    if ((on_adapters >> adapter & 1) != 0) transfer->mrs[adapter] = &mrs_[adapter];
   }
-  op.result = stream.get(std::move(get));
+  op.result = stream.transfer(std::move(transfer));
   return op;
 }
 
@@ -206,8 +216,10 @@ void Host::receive(hca::RcQp& qp, const Posted& packet) {
 
 void Host::complete(hca::RcQp& qp, const Posted& request, ibv_wc_status status) {
   if (status == IBV_WC_SUCCESS && request.local.length != 0) {
-    std::memcpy(reinterpret_cast<void*>(request.local.addr),
-                reinterpret_cast<const void*>(request.remote_address), request.local.length);
+    auto* local = reinterpret_cast<void*>(request.local.addr);
+    auto* remote = reinterpret_cast<void*>(request.remote_address);
+    const bool writes = request.opcode == IBV_WR_RDMA_WRITE;
+    std::memcpy(writes ? remote : local, writes ? local : remote, request.local.length);
   }
   const DataGuard guard(shared.mutex);
   streams.owner(qp).on_send_completion(qp, request.id.serial(), status);

@@ -16,9 +16,11 @@ struct Posted {
   bool signaled;
   std::uint32_t immediate;
   std::string bytes;  // of a send
-  ibv_sge local;      // of a read
+  ibv_sge local;      // of a read or a write
   std::uint64_t remote_address;
   std::uint32_t rkey;
+  bool solicited;
+  bool inlined;
 
   // Of a send that has a full one.
   [[nodiscard]] wire::PacketHeader header() const;
@@ -100,6 +102,9 @@ class Host {
                    bool packed = false);
   // Into memory that is registered with these adapters.
   Op& get(stream::BoundStream& stream, const ibnem_remote_buffer& remote, unsigned on_adapters = 1);
+  // `data` is its local buffer.
+  Op& transfer(stream::BoundStream& stream, stream::Transfer::Kind kind, std::string data,
+               const ibnem_remote_buffer& remote, unsigned on_adapters = 1);
   void close(stream::BoundStream& stream, ibnem_closing how);
   // Makes the upcalls that are due, as a poll does.
   void deliver();
@@ -108,7 +113,7 @@ class Host {
 
   // A peer's send arrives on `qp`. A packet that breaks the protocol fails the QP.
   void receive(hca::RcQp& qp, const Posted& packet);
-  // Reports a work request of `qp` complete. A read that succeeds gets its data.
+  // Reports a work request of `qp` complete. A read or a write that succeeds moves its data.
   void complete(hca::RcQp& qp, const Posted& request, ibv_wc_status status = IBV_WC_SUCCESS);
   // Destroys the retired QPs.
   void reap();

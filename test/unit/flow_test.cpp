@@ -1,6 +1,7 @@
 #include <deque>
 #include <set>
 
+#include "flow/async_pace.h"
 #include "flow/backoff.h"
 #include "flow/burst.h"
 #include "flow/credit_window.h"
@@ -218,6 +219,34 @@ TEST(Idleness, WorkBetweenPollsPutsOffSleep) {
   idleness.stay_awake();
   EXPECT_EQ(idleness.rest(TimePoint{2s}, false), Duration{});
   EXPECT_NE(idleness.rest(TimePoint{3s}, false), Duration{});
+}
+
+TEST(AsyncPace, LooksEverMoreSeldomAtAnApplicationThatStaysInMpi) {
+  AsyncPace pace(false);
+  Duration last{};
+  for (int look = 0; look < 10; ++look) {
+    const AsyncPace::Plan plan = pace.next(AsyncPace::Found::kInsideMpi, true);
+    EXPECT_TRUE(plan.events == AsyncPace::Events::kNone && plan.timer >= last);
+    last = plan.timer.value_or(0ms);
+  }
+  EXPECT_EQ(last, AsyncPace::kLongestTick);
+  EXPECT_LT(pace.next(AsyncPace::Found::kJustLeft, true).timer, last);
+}
+
+TEST(AsyncPace, NeedsNoTimerWhereEventsWillDo) {
+  AsyncPace pace(false);
+  const AsyncPace::Plan inside = pace.next(AsyncPace::Found::kInsideMpi, false);
+  EXPECT_TRUE(inside.events == AsyncPace::Events::kSolicited && !inside.timer);
+  const AsyncPace::Plan away = pace.next(AsyncPace::Found::kAway, true);
+  EXPECT_TRUE(away.events == AsyncPace::Events::kAll && !away.timer);
+  EXPECT_EQ(pace.tick(), AsyncPace::kShortestTick);
+}
+
+TEST(AsyncPace, BesideSharedMemoryItNapsLongerUntilItFindsWork) {
+  AsyncPace pace(true);
+  for (int look = 0; look < 1000; ++look) pace.next(AsyncPace::Found::kAway, false);
+  EXPECT_EQ(pace.next(AsyncPace::Found::kAway, false).timer, AsyncPace::kLongestNap);
+  EXPECT_EQ(pace.next(AsyncPace::Found::kWork, false).timer, AsyncPace::kShortestTick);
 }
 
 }  // namespace

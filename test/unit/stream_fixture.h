@@ -33,7 +33,7 @@ class OneStream : public testing::Test {
   hca::RcQp& attach(std::uint8_t lane = 0, wire::Position peer = {kPeerId}, unsigned adapter = 0) {
     const ControlGuard guard(host.control_mutex);
     hca::RcQp& qp = **path.create_qp(adapter, hca::Purpose::kFirst, lane);
-    EXPECT_TRUE(path.attach(qp, host.adapters.offered, peer, adapter));
+    EXPECT_TRUE(path.attach(qp, host.adapters.offered, peer, adapter, ++epoch));
     path.route(qp, adapter, 100);
     return qp;
   }
@@ -77,6 +77,7 @@ class OneStream : public testing::Test {
     return payloads;
   }
 
+  std::uint32_t epoch = 0;  // of the latest QP
   Host host;
   App app;
   stream::DataPath path{host.plane, {}, false};

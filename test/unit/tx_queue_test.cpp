@@ -74,7 +74,7 @@ TEST_F(TxQueue, ReplaysFromThePeersPositionBeforeAnythingNew) {
 TEST_F(TxQueue, RefusesAPositionThatItNeverReached) {
   const ControlGuard guard(host.control_mutex);
   hca::RcQp& qp = **path.create_qp(0, hca::Purpose::kFirst, 0);
-  EXPECT_FALSE(path.attach(qp, host.adapters.offered, {kPeerId, 1, 0}, 0));
+  EXPECT_FALSE(path.attach(qp, host.adapters.offered, {kPeerId, 1, 0}, 0, 1));
 }
 
 TEST_F(TxQueue, ARefusedPostIsAFaultAndLosesNothing) {

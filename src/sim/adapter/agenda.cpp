@@ -26,7 +26,7 @@ void run_locked(Process& process) {
   process.next_due = kNever;
   admit_arrivals();
   const Time time = now();
-  Time earliest = kNever;
+  Time earliest = land_late_writes();
   for (Qp** link = &agenda; *link != nullptr;) {
     Qp& qp = **link;
     if (qp.due <= time || qp.shared->state == IBV_QPS_ERR) {
@@ -81,6 +81,7 @@ void help_with_agenda(Process& process) {
 void forget_agenda() {
   arrivals = nullptr;
   agenda = nullptr;
+  forget_late_writes();
   std::construct_at(&agenda_lock);
 }
 

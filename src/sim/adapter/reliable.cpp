@@ -123,6 +123,9 @@ Reply deliver(Qp& qp, Work& work, const Segments& local) {
       return Reply::error(IBV_WC_REM_INV_REQ_ERR);
     }
   }
+  if (work.mishaps.has(FaultKind::kLateWrite) && work.done == 0 && hold_write(qp, work, local)) {
+    return Reply::error(IBV_WC_RETRY_EXC_ERR);
+  }
   const ibv_mtu mtu = qp.shared->connection.mtu;
   const Reply reply = respond(responder, work, local, piece_limit(work, mtu_bytes(mtu)));
   if (reply.kind != Reply::kDone) {

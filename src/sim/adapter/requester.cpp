@@ -243,7 +243,8 @@ int post_send(ibv_qp* verbs_qp, ibv_send_wr* request, ibv_send_wr** bad) {
     }
     if (fabric->counting) fabric->count(counter_for(qp, work));
     if (fabric->fault_count != 0 && qp.shared->state == IBV_QPS_RTS) {
-      work.mishaps = consult_faults(*qp.shared->owner, qp.shared);
+      work.mishaps =
+          consult_faults(*qp.shared->owner, qp.shared, work.opcode() == IBV_WR_RDMA_WRITE);
       if (work.mishaps.has(FaultKind::kDelay)) work.not_before = random_delay(work);
     }
     if (!qp.waiting.empty()) {

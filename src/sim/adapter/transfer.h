@@ -53,6 +53,12 @@ void resume(Qp& qp);
 Reply transmit_reliably(Qp& qp, Work& work, const Segments& local);
 Reply transmit_datagram(Qp& qp, const Work& work, const Segments& local);
 void release_held_datagrams(Qp& qp);
+// Keeps a copy of a write to the pair's present responder. False if too many are kept already.
+bool hold_write(Qp& qp, const Work& work, const Segments& local);
+
+// Delivers those that are due, where the responder has not changed. Returns when the next one is.
+Time land_late_writes();
+void forget_late_writes();
 
 // These need the responder's lock as well. respond() moves up to `limit` bytes.
 Reply respond(QueuePair& responder, Work& work, const Segments& local, std::uint64_t limit);

@@ -74,7 +74,7 @@ void strike(Fault& fault, QueuePair* culprit, Time time) {
   }
 }
 
-bool concerns(const FaultPlan& plan, const Context& context, const QueuePair* qp) {
+bool concerns(const FaultPlan& plan, const Context& context, const QueuePair* qp, bool is_write) {
   const Adapter& adapter = *context.adapter;
   if (qp == nullptr) {
     // A program cannot be expected to outlive the failure of its first buffers.
@@ -89,6 +89,8 @@ bool concerns(const FaultPlan& plan, const Context& context, const QueuePair* qp
     case FaultKind::kQpError:
     case FaultKind::kAckLoss:
       return in_scope && qp->type == IBV_QPT_RC;
+    case FaultKind::kLateWrite:
+      return in_scope && is_write;
     case FaultKind::kUdDrop:
     case FaultKind::kUdDuplicate:
     case FaultKind::kUdDelay:
@@ -143,11 +145,11 @@ std::uint64_t draw(Fault& fault) {
   return scramble(~stream_of(fault) + fault.draws++);
 }
 
-Mishaps consult_faults(Context& context, QueuePair* qp) {
+Mishaps consult_faults(Context& context, QueuePair* qp, bool is_write) {
   if (qp != nullptr && qp->type == IBV_QPT_RC && !context.has_sent) context.has_sent = true;
   Mishaps mishaps;
   for (Fault& fault : fabric->configured_faults()) {
-    if (concerns(fault.plan, context, qp)) consult(fault, qp, mishaps);
+    if (concerns(fault.plan, context, qp, is_write)) consult(fault, qp, mishaps);
   }
   return mishaps;
 }

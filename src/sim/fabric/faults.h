@@ -26,6 +26,7 @@ enum class FaultKind : std::uint8_t {
   kSrqError,
   // These hit single operations.
   kAckLoss,
+  kLateWrite,
   kUdDrop,
   kUdDuplicate,
   kUdDelay,
@@ -103,7 +104,7 @@ struct Mishaps {
 };
 
 // Counts one send request, or a registration if `qp` is null, and strikes if its turn has come.
-Mishaps consult_faults(Context& context, QueuePair* qp);
+Mishaps consult_faults(Context& context, QueuePair* qp, bool is_write = false);
 // For the launcher: starts the clock, then strikes and repairs whatever is due.
 void start_faults(Time origin);
 void run_timed_faults(Process& launcher);

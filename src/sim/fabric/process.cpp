@@ -1,5 +1,6 @@
 #include "sim/fabric/process.h"
 
+#include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,6 +12,16 @@
 #include "sim/fabric/fabric.h"
 
 namespace ibnem::sim {
+namespace {
+
+// The timer thread stands for hardware, so it is left out of glibc's count of the program's
+// threads.
+void adjust_thread_count(int change) {
+  static auto* const count = static_cast<std::atomic<int>*>(dlsym(RTLD_DEFAULT, "__nptl_nthreads"));
+  if (count != nullptr) *count += change;
+}
+
+}  // namespace
 
 void Process::schedule(Time when) {
   Time due = next_due.load();
@@ -36,11 +47,13 @@ TimerThread::TimerThread(Task task) : task_(task) {
       this);
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   running_ = error == 0;
+  if (running_) adjust_thread_count(-1);
   if (!running_) warn("cannot start a thread: %s. Check \"ulimit -u\".", std::strerror(error));
   while (running_ && started_ == 0) futex_wait(started_, 0, kNever);
 }
 
 TimerThread::~TimerThread() {
+  if (running_) adjust_thread_count(1);
   stopping_ = true;
   if (process_ != nullptr) {
     ++process_->bell;

@@ -8,10 +8,10 @@ namespace ibnem::sim {
 namespace {
 
 // In the order of FaultKind, and then the mix.
-constexpr std::array<std::string_view, 17> kKinds{
-    "port-down",    "path-down",   "qp-error", "hca-fatal", "hca-remove", "gid-move",
-    "lid-change",   "pkey-change", "cq-error", "srq-error", "ack-loss",   "ud-drop",
-    "ud-duplicate", "ud-delay",    "reg-fail", "delay",     "chaos"};
+constexpr std::array<std::string_view, 18> kKinds{
+    "port-down",  "path-down",    "qp-error", "hca-fatal", "hca-remove", "gid-move",
+    "lid-change", "pkey-change",  "cq-error", "srq-error", "ack-loss",   "late-write",
+    "ud-drop",    "ud-duplicate", "ud-delay", "reg-fail",  "delay",      "chaos"};
 constexpr std::size_t kChaos = kKinds.size() - 1;
 static_assert(kChaos == static_cast<std::size_t>(FaultKind::kDelay) + 1);
 
