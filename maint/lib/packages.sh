@@ -14,7 +14,7 @@
     SLURM_PACKAGES=(slurmctld slurmd slurm-client)
     RIVAL_PACKAGES=(mpich openmpi-bin libopenmpi-dev)
     APPLICATION_PACKAGES=(mpich netpipe-mpich2 libblas-dev libhdf5-mpich-dev scalapack-mpi-test
-        scalapack-test-common nwchem-mpich nwchem-data)
+        scalapack-test-common nwchem-mpich nwchem-data libcoarrays-mpich-dev)
 }
 
 missing_packages() {

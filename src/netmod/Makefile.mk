@@ -85,6 +85,8 @@ $(ib_any)-mpidi_rma.lo: DEFS += -DMPID_Win_free=stock_MPID_Win_free
 $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_get_string=stock_MPIR_Err_get_string
 $(ib_any)-mpid_abort.lo: DEFS += -DMPID_Abort=stock_MPID_Abort
 $(ib_any)-mpid_issend.lo: DEFS += -DMPID_Issend=stock_MPID_Issend
+$(ib_any)-mpid_irsend.lo: DEFS += -DMPID_Irsend=stock_MPID_Irsend
+$(ib_any)-mpid_imrecv.lo: DEFS += -DMPID_Imrecv=stock_MPID_Imrecv
 $(ib_any)-mpid_irecv.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
 $(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPID_Put=stock_MPID_Put
 $(ib_any)-ch3u_rma_ops.lo: DEFS += -DMPID_Get=stock_MPID_Get
@@ -94,6 +96,7 @@ $(ib_any)-ch3u_win_fns.lo: DEFS += -DMPID_Win_attach=stock_MPID_Win_attach
 $(ib_any)-ch3u_win_fns.lo: DEFS += -DMPID_Win_detach=stock_MPID_Win_detach
 $(ib_any)-mpid_rma.lo: DEFS += -DMPID_Win_allocate=stock_MPID_Win_allocate
 $(ib_any)-mpid_rma.lo: DEFS += -DMPID_Alloc_mem=stock_MPID_Alloc_mem
+$(ib_any)-mpid_rma.lo: DEFS += -DMPID_Free_mem=stock_MPID_Free_mem
 $(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_activate=stock_MPIR_Progress_hook_activate
 $(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_deactivate=stock_MPIR_Progress_hook_deactivate
 $(ib_any)-mpir_progress_hook.lo: DEFS += -DMPIR_Progress_hook_exec_all=stock_MPIR_Progress_hook_exec_all
@@ -121,5 +124,6 @@ $(ib_any)-sendrecv.lo: DEFS += -DMPID_Isend=MPID_nem_ib_isend_and_stay
 # And these past it, since their callers wait for the receive.
 $(ib_any)-sendrecv.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
 $(ib_any)-helper_fns.lo: DEFS += -DMPID_Irecv=stock_MPID_Irecv
+$(ib_any)-mpid_mrecv.lo: DEFS += -DMPID_Imrecv=stock_MPID_Imrecv
 
 endif BUILD_NEMESIS_NETMOD_IB

@@ -112,6 +112,8 @@ void MPID_nem_ib_generalized_created(MPIR_Request* request);
 /* The largest message that needs no progress thread. */
 extern MPI_Aint MPID_nem_ib_largest_eager;
 void MPID_nem_ib_advance_send(MPIR_Request* send, MPI_Aint count, MPI_Datatype datatype);
+/* MPID_Irecv for a message of any size. */
+__typeof__(MPID_Irecv) MPID_nem_ib_irecv;
 
 /* ib_stream.c */
 int MPID_nem_ib_open(MPIDI_VC_t* vc);
@@ -179,7 +181,10 @@ void MPID_nem_ib_drop_holds(MPIDI_VC_t* vc);
 extern uintptr_t MPID_nem_ib_crowded;
 /* The latest that ch3 has queued, for the delivery to count. */
 extern MPIR_Request* MPID_nem_ib_last_unexpected;
+/* The unexpected messages from other nodes. */
+extern ibnem_amount MPID_nem_ib_queued;
 IB_HOOKED(MPIDI_CH3U_Recvq_FDP_or_AEU);
+IB_HOOKED(MPIDI_CH3U_Recvq_FDU_or_AEP);
 void MPID_nem_ib_count_unexpected(MPIDI_VC_t* vc, MPIR_Request* unexpected);
 void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected);
 /* Returns an error if the rank waits for what it has no request for. */
@@ -222,6 +227,9 @@ void MPID_nem_ib_read_done(void* context, uint32_t token);
 int MPID_nem_ib_get_done(MPIR_Request* request, ibnem_status status);
 
 /* ib_memory.c */
+/* Returns false if the memory is not part of a shared huge page, and so is for MPL_free. */
+bool MPID_nem_ib_free_shared(void* memory);
+void MPID_nem_ib_free_spare_page(void);
 
 /* ib_window.c */
 /* A member of a window, as this rank's puts and gets see it. */

@@ -1,15 +1,30 @@
 /* The memory of MPI_Alloc_mem and MPI_Win_allocate. Registering costs by the page, in time and in
- * the adapter's translation cache, so it begins on a page, and large pieces ask for huge ones. */
+ * the adapter's translation cache. So it begins on a page, large pieces ask for huge pages, and
+ * middling ones share them. */
 #include "ib_impl.h"
 
 #include <sys/mman.h>
 
 #define HUGE_PAGE ((uintptr_t)2 << 20)
+#define SLOTS 64
+#define SLOT (HUGE_PAGE / SLOTS)
+/* Outside this range, sharing would waste too much of a slot or of the page. */
+#define LEAST_SHARED ((MPI_Aint)(4 * SLOT))
+#define MOST_SHARED ((MPI_Aint)(HUGE_PAGE / 2))
 
+typedef struct {
+  char* memory;
+  uint64_t taken, last; /* a bit for each slot: in use, and the end of its piece */
+  UT_hash_handle hh;
+} shared_page;
+
+static shared_page* pages;
+/* One empty page is kept, or a loop that allocates and frees would clear a new one each time. */
+static shared_page* spare;
 static __typeof__(MPIDI_CH3U_Win_fns.allocate) ch3_allocate_window;
 
 /* For MPL_free. A kernel without huge pages refuses, and the memory is as good as any other. */
-static void* allocate(MPI_Aint bytes, MPL_memory_class use) {
+static void* allocate_alone(MPI_Aint bytes, MPL_memory_class use) {
   const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
   const uintptr_t unit = bytes >= (MPI_Aint)HUGE_PAGE ? HUGE_PAGE
                          : bytes >= (MPI_Aint)page    ? page
@@ -19,12 +34,71 @@ static void* allocate(MPI_Aint bytes, MPL_memory_class use) {
   return memory;
 }
 
+static void* take_slots(shared_page* page, int count) {
+  const uint64_t run = (UINT64_C(1) << count) - 1;
+  for (int slot = 0; ~page->taken != 0 && slot + count <= SLOTS; ++slot) {
+    if ((page->taken & run << slot) != 0) continue;
+    page->taken |= run << slot;
+    page->last |= UINT64_C(1) << (slot + count - 1);
+    if (page == spare) spare = NULL;
+    return page->memory + slot * SLOT;
+  }
+  return NULL;
+}
+
+static void* allocate(MPI_Aint bytes, MPL_memory_class use) {
+  if (bytes < LEAST_SHARED || bytes > MOST_SHARED) return allocate_alone(bytes, use);
+  const int count = (int)((bytes + SLOT - 1) / SLOT);
+  for (shared_page* page = pages; page != NULL; page = page->hh.next) {
+    void* memory = take_slots(page, count);
+    if (memory != NULL) return memory;
+  }
+  shared_page* page = MPL_calloc(1, sizeof *page, use);
+  if (page != NULL) page->memory = allocate_alone(HUGE_PAGE, use);
+  if (page == NULL || page->memory == NULL) {
+    MPL_free(page);
+    return allocate_alone(bytes, use);
+  }
+  HASH_ADD_PTR(pages, memory, page, use);
+  return take_slots(page, count);
+}
+
+void MPID_nem_ib_free_spare_page(void) {
+  if (spare == NULL) return;
+  HASH_DEL(pages, spare);
+  MPL_free(spare->memory);
+  MPL_free(spare);
+  spare = NULL;
+}
+
+bool MPID_nem_ib_free_shared(void* memory) {
+  char* start = (char*)memory - (uintptr_t)memory % HUGE_PAGE;
+  shared_page* page = NULL;
+  HASH_FIND_PTR(pages, &start, page);
+  if (page == NULL) return false;
+  const uint64_t onward = ~UINT64_C(0) << ((char*)memory - start) / SLOT;
+  const uint64_t ends = page->last & onward;
+  const uint64_t piece = onward & (ends ^ (ends - 1));
+  page->taken &= ~piece;
+  page->last &= ~piece;
+  if (page->taken == 0 && page != spare) {
+    MPID_nem_ib_free_spare_page();
+    spare = page;
+  }
+  return true;
+}
+
 IB_HOOKED(MPID_Alloc_mem);
+IB_HOOKED(MPID_Free_mem);
 IB_HOOKED(MPID_Win_allocate);
 
 void* MPID_Alloc_mem(MPI_Aint bytes, MPIR_Info* info) {
   const bool ours = MPID_nem_ib_endpoint != NULL && bytes > 0;
   return ours ? allocate(bytes, MPL_MEM_USER) : stock_MPID_Alloc_mem(bytes, info);
+}
+
+int MPID_Free_mem(void* memory) {
+  return MPID_nem_ib_free_shared(memory) ? MPI_SUCCESS : stock_MPID_Free_mem(memory);
 }
 
 static int allocate_window(MPI_Aint bytes, int unit, MPIR_Info* info, MPIR_Comm* comm, void* base,

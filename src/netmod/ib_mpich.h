@@ -18,7 +18,7 @@
 
 #if IB_SINCE(4, 1)
 typedef const int* ib_partition_list;
-typedef MPI_Aint ib_count; /* of a put, a get or a synchronous send; a displacement unit */
+typedef MPI_Aint ib_count; /* of a put, a get or a rarer send or receive; a displacement unit */
 #else
 typedef int* ib_partition_list;
 typedef int ib_count;
@@ -337,6 +337,16 @@ static inline void ib_show_send_to_debugger(MPIR_Request* send, const void* buf,
                       send->comm->recvcontext_id, buf, count);
 #endif
   (void)send, (void)buf, (void)count;
+}
+
+/* What MPID_Irecv does to a receive of a predefined type that has found no message. */
+static inline void ib_finish_posting(MPIR_Request* receive) {
+  receive->dev.recv_pending_count = 1;
+#if IB_SINCE(4, 1)
+  MPII_RECVQ_REMEMBER(receive, receive->dev.match.parts.rank, receive->dev.match.parts.tag,
+                      receive->comm->recvcontext_id, receive->dev.user_buf,
+                      receive->dev.user_count);
+#endif
 }
 
 /* Whether its owner still holds it, and nothing but its counts waits for its completion. */

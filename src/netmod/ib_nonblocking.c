@@ -37,36 +37,37 @@ void MPID_nem_ib_advance_send(MPIR_Request* send, MPI_Aint count, MPI_Datatype d
   }
 }
 
-IB_HOOKED(MPID_Issend);
+#define SEND(name)                                                                                 \
+  IB_HOOKED(name);                                                                                 \
+  int name(const void* buf, ib_count count, MPI_Datatype datatype, int rank, int tag,              \
+           MPIR_Comm* comm, int attribute, MPIR_Request** request) {                               \
+    const int mpi_errno = stock_##name(buf, count, datatype, rank, tag, comm, attribute, request); \
+    if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT) {                    \
+      MPID_nem_ib_advance_send(*request, count, datatype);                                         \
+    }                                                                                              \
+    return mpi_errno;                                                                              \
+  }
+
+SEND(MPID_Issend)
+SEND(MPID_Irsend)
+
+static void advance_receive(MPIR_Request* receive, MPI_Aint count, MPI_Datatype datatype) {
+  if (count != 0 && is_large(count, datatype)) advance(receive, IBNEM_EVERYTHING);
+}
+
+IB_HOOKED(MPID_Imrecv);
 IB_HOOKED(MPID_Irecv);
 
-int MPID_Issend(const void* buf, ib_count count, MPI_Datatype datatype, int rank, int tag,
-                MPIR_Comm* comm, int attribute, MPIR_Request** request) {
-  const int mpi_errno =
-      stock_MPID_Issend(buf, count, datatype, rank, tag, comm, attribute, request);
-  if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT) {
-    MPID_nem_ib_advance_send(*request, count, datatype);
-  }
+int MPID_Imrecv(void* buf, ib_count count, MPI_Datatype datatype, MPIR_Request* message,
+                MPIR_Request** request) {
+  const int mpi_errno = stock_MPID_Imrecv(buf, count, datatype, message, request);
+  if (mpi_errno == MPI_SUCCESS) advance_receive(*request, count, datatype);
   return mpi_errno;
 }
 
-static __attribute__((noinline)) int irecv_maybe_large(void* buf, MPI_Aint count,
-                                                       MPI_Datatype datatype, int rank, int tag,
-                                                       MPIR_Comm* comm, int attribute,
-                                                       MPIR_Request** request) {
+int MPID_nem_ib_irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
+                      MPIR_Comm* comm, int attribute, MPIR_Request** request) {
   const int mpi_errno = stock_MPID_Irecv(buf, count, datatype, rank, tag, comm, attribute, request);
-  if (mpi_errno == MPI_SUCCESS && count != 0 && is_large(count, datatype)) {
-    advance(*request, IBNEM_EVERYTHING);
-  }
+  if (mpi_errno == MPI_SUCCESS) advance_receive(*request, count, datatype);
   return mpi_errno;
-}
-
-/* MPICH's collectives and MPI_Sendrecv call ch3's own. */
-int MPID_Irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
-               int attribute, MPIR_Request** request) {
-  if (likely(ib_is_builtin(datatype) &&
-             count * MPIR_Datatype_get_basic_size(datatype) <= MPID_nem_ib_largest_eager)) {
-    return stock_MPID_Irecv(buf, count, datatype, rank, tag, comm, attribute, request);
-  }
-  return irecv_maybe_large(buf, count, datatype, rank, tag, comm, attribute, request);
 }

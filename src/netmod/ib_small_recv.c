@@ -195,3 +195,29 @@ int MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int ta
   return stock_MPID_Recv(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute, status,
                          request);
 }
+
+static inline bool is_from_another_node(const MPIR_Comm* comm, int rank) {
+  MPIDI_VC_t* vc = NULL;
+  if (rank < 0) return false;
+  MPIDI_Comm_get_vc(comm, rank, &vc);
+  return ib_is_ours(vc);
+}
+
+/* A small receive that no unexpected message can match has only to be posted. MPICH's collectives
+ * and MPI_Sendrecv call ch3's own. */
+int MPID_Irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
+               int attribute, MPIR_Request** request) {
+  if (unlikely(!ib_is_builtin(datatype) ||
+               count * MPIR_Datatype_get_basic_size(datatype) > MPID_nem_ib_largest_eager ||
+               MPID_nem_ib_queued.messages != 0 || comm->revoked ||
+               !is_from_another_node(comm, rank))) {
+    return MPID_nem_ib_irecv(buf, count, datatype, rank, tag, comm, attribute, request);
+  }
+  int found;
+  MPIR_Request* receive = *request = stock_MPIDI_CH3U_Recvq_FDU_or_AEP(
+      rank, tag, comm->recvcontext_id + ib_context_offset(attribute), comm, buf, count, datatype,
+      &found);
+  if (receive == NULL) return MPID_nem_ib_error(MPI_ERR_NO_MEM, "MPICH has no request left");
+  ib_finish_posting(receive);
+  return MPI_SUCCESS;
+}

@@ -8,7 +8,7 @@
 uintptr_t MPID_nem_ib_crowded;
 MPIR_Request* MPID_nem_ib_last_unexpected;
 
-static ibnem_amount queued;
+ibnem_amount MPID_nem_ib_queued;
 
 static void warn_once(void) {
   static bool warned;
@@ -19,20 +19,20 @@ static void warn_once(void) {
           " bytes, and holds back the senders that add to them. If that slows the job, post "
           "receives sooner, or raise MPIR_CVAR_NEMESIS_IB_UNEXPECTED_MAX_COUNT and "
           "UNEXPECTED_MAX_SIZE.\n",
-          ibnem_who(MPID_nem_ib_endpoint), queued.messages, queued.bytes);
+          ibnem_who(MPID_nem_ib_endpoint), MPID_nem_ib_queued.messages, MPID_nem_ib_queued.bytes);
 }
 
 static bool exceeds(unsigned quarters_of_budget) {
   const ibnem_amount budget = ibnem_unexpected_budget(MPID_nem_ib_endpoint);
-  return queued.messages * 4 > budget.messages * quarters_of_budget ||
-         queued.bytes * 4 > budget.bytes * quarters_of_budget ||
-         (queued.messages != 0 && ib_requests_left() < SPARE_REQUESTS);
+  return MPID_nem_ib_queued.messages * 4 > budget.messages * quarters_of_budget ||
+         MPID_nem_ib_queued.bytes * 4 > budget.bytes * quarters_of_budget ||
+         (MPID_nem_ib_queued.messages != 0 && ib_requests_left() < SPARE_REQUESTS);
 }
 
 void MPID_nem_ib_count_unexpected(MPIDI_VC_t* vc, MPIR_Request* unexpected) {
   ib_request(unexpected)->sender = vc;
-  ++queued.messages;
-  queued.bytes += ib_buffered_bytes(unexpected);
+  ++MPID_nem_ib_queued.messages;
+  MPID_nem_ib_queued.bytes += ib_buffered_bytes(unexpected);
   if (!MPID_nem_ib_crowded && exceeds(4)) {
     MPID_nem_ib_crowded = true;
     warn_once();
@@ -41,9 +41,9 @@ void MPID_nem_ib_count_unexpected(MPIDI_VC_t* vc, MPIR_Request* unexpected) {
 }
 
 void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected) {
-  if (queued.messages == 0 || ib_request(unexpected)->sender == NULL) return;
-  --queued.messages;
-  queued.bytes -= ib_buffered_bytes(unexpected);
+  if (MPID_nem_ib_queued.messages == 0 || ib_request(unexpected)->sender == NULL) return;
+  --MPID_nem_ib_queued.messages;
+  MPID_nem_ib_queued.bytes -= ib_buffered_bytes(unexpected);
   if (MPID_nem_ib_crowded) MPID_nem_ib_refund(ib_request(unexpected)->sender, unexpected);
 }
 
@@ -56,7 +56,6 @@ MPIR_Request* MPIDI_CH3U_Recvq_FDP_or_AEU(MPIDI_Message_match* match, int* poste
   return receive;
 }
 
-IB_HOOKED(MPIDI_CH3U_Recvq_FDU_or_AEP);
 IB_HOOKED(MPIDI_CH3U_Recvq_FDU_matchonly);
 
 static __attribute__((noinline)) MPIR_Request* take_or_post(int source, int tag, int context,
@@ -76,7 +75,7 @@ static __attribute__((noinline)) MPIR_Request* take_or_post(int source, int tag,
 MPIR_Request* MPIDI_CH3U_Recvq_FDU_or_AEP(int source, int tag, int context, MPIR_Comm* comm,
                                           void* buffer, MPI_Aint count, MPI_Datatype datatype,
                                           int* found) {
-  if (queued.messages != 0)
+  if (MPID_nem_ib_queued.messages != 0)
     return take_or_post(source, tag, context, comm, buffer, count, datatype, found);
   return stock_MPIDI_CH3U_Recvq_FDU_or_AEP(source, tag, context, comm, buffer, count, datatype,
                                            found);
@@ -95,7 +94,7 @@ static int overflow(void) {
            "ibnem: %s has %" PRIu64
            " unexpected messages and waits for one that may lie behind more, but MPICH has only %d "
            "requests. Receive the earlier messages first, or send them with MPI_Ssend.",
-           ibnem_who(MPID_nem_ib_endpoint), queued.messages, IB_ALL_REQUESTS);
+           ibnem_who(MPID_nem_ib_endpoint), MPID_nem_ib_queued.messages, IB_ALL_REQUESTS);
   return MPID_nem_ib_report(MPI_ERR_NO_MEM, message);
 }
 
@@ -106,7 +105,7 @@ int MPID_nem_ib_review_budget(bool blocking, bool spilled) {
     MPID_nem_ib_crowded = false;
     return MPI_SUCCESS;
   }
-  const bool stuck = MPID_nem_ib_review_holds(blocking, queued.messages) && spilled;
+  const bool stuck = MPID_nem_ib_review_holds(blocking, MPID_nem_ib_queued.messages) && spilled;
   if (stuck && error == MPI_SUCCESS) error = overflow();
   if (!spilled) error = MPI_SUCCESS;
   return stuck ? error : MPI_SUCCESS;
@@ -115,5 +114,5 @@ int MPID_nem_ib_review_budget(bool blocking, bool spilled) {
 void MPID_nem_ib_reset_budget(void) {
   MPID_nem_ib_drop_holds(NULL);
   MPID_nem_ib_crowded = false;
-  queued = (ibnem_amount){0, 0};
+  MPID_nem_ib_queued = (ibnem_amount){0, 0};
 }

@@ -86,20 +86,24 @@ static void free_window(MPID_nem_ib_window_t* window) {
 static int window_freed(MPIR_Win** mpich) {
   MPID_nem_ib_window_t* window = MPID_nem_ib_find_window((*mpich)->handle);
   if (window != NULL) free_window(window);
+  if ((*mpich)->create_flavor == MPI_WIN_FLAVOR_ALLOCATE &&
+      MPID_nem_ib_free_shared((*mpich)->base)) {
+    (*mpich)->base = NULL;
+  }
   return nemesis_free_window != NULL ? nemesis_free_window(mpich) : MPI_SUCCESS;
 }
 
 int MPID_nem_ib_window_created(MPIR_Win* mpich, MPIR_Info* info) {
   const int size = mpich->comm_ptr->local_size;
+  if (MPIDI_CH3U_Win_hooks.win_free != window_freed) {
+    nemesis_free_window = MPIDI_CH3U_Win_hooks.win_free;
+    MPIDI_CH3U_Win_hooks.win_free = window_freed;
+  }
   if (MPID_nem_ib_endpoint != NULL && size > 1) {
     MPID_nem_ib_window_t* window = MPL_malloc(sizeof *window, MPL_MEM_RMA);
     if (window == NULL) return MPID_nem_ib_error(MPI_ERR_NO_MEM, "no memory for a window");
     *window = (MPID_nem_ib_window_t){.mpich = mpich, .handle = mpich->handle, .size = size};
     HASH_ADD_INT(windows, handle, window, MPL_MEM_RMA);
-    if (MPIDI_CH3U_Win_hooks.win_free != window_freed) {
-      nemesis_free_window = MPIDI_CH3U_Win_hooks.win_free;
-      MPIDI_CH3U_Win_hooks.win_free = window_freed;
-    }
     MPID_nem_ib_begin_work(IBNEM_ANSWERS);
   }
   return MPID_Win_set_info(mpich, info);
@@ -113,6 +117,7 @@ void MPID_nem_ib_close_windows(void) {
 
 void MPID_nem_ib_free_windows(void) {
   while (windows != NULL) free_window(windows);
+  MPID_nem_ib_free_spare_page();
 }
 
 MPID_nem_ib_target_t* MPID_nem_ib_add_target(MPID_nem_ib_window_t* window, int rank) {

@@ -42,7 +42,8 @@ SIM_LINK = $(LIBTOOL) $(AM_V_lt) --tag=CC --mode=link $(CC) -pthread $(LDFLAGS)
 pkglib_LTLIBRARIES += src/sim/libibnem-sim.la
 src_sim_libibnem_sim_la_CPPFLAGS = $(SIM_CPPFLAGS)
 src_sim_libibnem_sim_la_CXXFLAGS = $(SIM_CXXFLAGS)
-src_sim_libibnem_sim_la_LIBADD = src/sim/libfabric-model.la -ldl
+src_sim_libfabric_model_la_LIBADD = -ldl
+src_sim_libibnem_sim_la_LIBADD = src/sim/libfabric-model.la
 src_sim_libibnem_sim_la_LINK = $(SIM_LINK) -module -avoid-version -Wl,-z,defs \
     -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset -Wl,--as-needed,-lstdc++ -o $@
 UNITY_PARTS += $(EXTRA_src_sim_libibnem_sim_la_SOURCES)

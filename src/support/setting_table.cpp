@@ -65,8 +65,7 @@ constexpr auto kSettings = std::to_array<Setting>({
      "keeps polling."},
     {"PROGRESS", &Settings::progress, "on",
      "While the program is outside MPI, a sleeping thread answers one-sided operations and "
-     "advances "
-     "large messages, partitions and non-blocking collectives."},
+     "advances large messages, partitions and non-blocking collectives."},
     {"PINNED_MAX", Number{&Settings::pinned_max, 16 * kKiB, 1024 * kGiB, true}, "auto",
      "Cap on ibnem's own pinned buffers, over all adapters. auto is 16 MiB, or half the "
      "locked-memory limit if that is less; with several adapters, a smaller part of it."},

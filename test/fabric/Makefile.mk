@@ -7,6 +7,7 @@ EXTRA_test_fabric_fabric_tests_SOURCES = \
 	test/fabric/life_cycle_test.cpp \
 	test/fabric/node.cpp \
 	test/fabric/node.h \
+	test/fabric/one_sided_test.cpp \
 	test/fabric/recovery_test.cpp \
 	test/fabric/transfer_test.cpp
 test_fabric_fabric_tests_CFLAGS = $(WARNING_FLAGS) $(SANITIZER_FLAGS)

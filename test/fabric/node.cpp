@@ -43,6 +43,19 @@ void ended(void* context, const char* cause) {
   end.cause = cause != nullptr ? cause : "";
 }
 
+int enter() {
+  return Node::inside.try_lock() ? 1 : 0;
+}
+
+int advance() {
+  Node::advanced->poll();
+  return 0;
+}
+
+void leave() {
+  Node::inside.unlock();
+}
+
 }  // namespace
 
 std::string pattern(std::size_t size, unsigned seed) {
@@ -96,12 +109,25 @@ Op& End::get(const ibnem_remote_buffer& remote) {
   return op;
 }
 
+Op& End::transfer(ibnem_direction direction, const ibnem_remote_buffer& keys, std::uint64_t address,
+                  std::string data) {
+  Op& op = ops.emplace_back();
+  op.data = std::move(data);
+  const ibnem_block block{op.data.data(), address, op.data.size()};
+  op.result = ibnem_transfer(node.endpoint(), stream, &op, direction, &keys, &block, 1);
+  return op;
+}
+
 Node::Node(int rank, const Variables& variables) : rank_(rank) {
   const std::string prefix = "MPIR_CVAR_NEMESIS_IB_";
   setenv("IBNEM_SIM_HOST", std::to_string(rank).c_str(), 1);
   for (const auto& [name, value] : variables) setenv((prefix + name).c_str(), value.c_str(), 1);
   const ibnem_config config{
-      "fabric", rank, 1 << 20, {bind, deliver, complete, pack, read_done, ended}, this};
+      "fabric",
+      rank,
+      1 << 20,
+      {bind, deliver, complete, pack, read_done, ended, enter, advance, leave},
+      this};
   Message message{};
   const ibnem_status status = ibnem_create(&config, &endpoint_, message.data());
   for (const auto& [name, value] : variables) unsetenv((prefix + name).c_str());

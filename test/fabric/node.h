@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ struct End {
   // The ops live as long as the End.
   Op& send(std::string data, bool packed = false);
   Op& get(const ibnem_remote_buffer& remote);
+  // A put of the data to that address, or a get of as many bytes from it.
+  Op& transfer(ibnem_direction direction, const ibnem_remote_buffer& keys, std::uint64_t address,
+               std::string data);
   // `bytes` and two words of header: with a short header, as an eager message, or as an ordinary
   // send.
   void send_eager(std::size_t bytes);
@@ -67,6 +71,10 @@ class Node {
   void poll() const;
   // Polls, and sleeps if libibnem says so.
   void wait() const;
+
+  // The one node that has a progress thread, and what stands for MPICH's lock there.
+  static inline Node* advanced = nullptr;
+  static inline std::mutex inside;
 
   std::deque<End> ends;
   ibnem_binding binding = IBNEM_BOUND;

@@ -260,6 +260,32 @@ static void reattach_unheard(void) {
   reattach(1);
 }
 
+/* Pieces of any size come and go, and none may touch another. */
+static void allocations(void) {
+  enum { kPieces = 40 };
+  struct {
+    char* memory;
+    MPI_Aint bytes;
+    MPI_Win window; /* every other piece is a window's */
+  } pieces[kPieces] = {{NULL, 0, MPI_WIN_NULL}};
+  unsigned seed = 1;
+  for (int round = 0; round < 20 * kPieces; ++round) {
+    const int i = round < 19 * kPieces ? rand_r(&seed) % kPieces : round % kPieces;
+    if (pieces[i].memory != NULL) {
+      CHECK(matches(pieces[i].memory, pieces[i].bytes, i));
+      i % 2 == 0 ? MPI_Free_mem(pieces[i].memory) : MPI_Win_free(&pieces[i].window);
+    }
+    if (round >= 19 * kPieces) continue;
+    const MPI_Aint bytes = pieces[i].bytes = 1 + rand_r(&seed) % (16384 << round % 9);
+    i % 2 == 0
+        ? MPI_Alloc_mem(bytes, MPI_INFO_NULL, &pieces[i].memory)
+        : MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, i % 4 == 1 ? MPI_COMM_WORLD : MPI_COMM_SELF,
+                           &pieces[i].memory, &pieces[i].window);
+    CHECK(bytes < 65536 || (uintptr_t)pieces[i].memory % 4096 == 0);
+    fill(pieces[i].memory, bytes, i);
+  }
+}
+
 typedef struct {
   int64_t counter, sum;
   int64_t value[40000]; /* large enough to be striped. Every word is the same */
@@ -343,6 +369,7 @@ int main(int argc, char** argv) {
                                 {"at-once", at_once},
                                 {"reattach", reattach_heard},
                                 {"reattach-unheard", reattach_unheard},
+                                {"allocations", allocations},
                                 {"exact", exact},
                                 {"no-late-write", no_late_write},
                                 {NULL, NULL}};

@@ -79,7 +79,37 @@ static MPI_Datatype large_type(int scattered) {
   return type;
 }
 
+/* Only the receiver's progress ends a scattered send, and only the sender's a scattered receive. */
+static void rarer_calls(void) {
+  MPI_Datatype type = large_type(1);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Message message = MPI_MESSAGE_NULL;
+  char* buffer = filled(2L * kLarge, rank);
+  if (rank == 0) {
+    MPI_Isend(buffer, 1, type, 1, 0, MPI_COMM_WORLD, &request);
+  } else {
+    MPI_Mprobe(0, 0, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE);
+    MPI_Imrecv(buffer, kLarge, MPI_BYTE, &message, &request);
+  }
+  part();
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  release();
+  CHECK(matches(buffer, 64, 0));
+
+  fill(buffer, 64, rank + 2);
+  if (rank == 0) MPI_Irecv(buffer, kLarge, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 1) MPI_Irsend(buffer, 1, type, 0, 0, MPI_COMM_WORLD, &request);
+  part();
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  release();
+  CHECK(matches(buffer, 64, 3));
+  MPI_Type_free(&type);
+  free(buffer);
+}
+
 static void messages(void) {
+  rarer_calls();
   for (int scattered = 0; scattered < 2; ++scattered) {
     MPI_Datatype type = large_type(scattered);
     exchange(0, type);
