@@ -241,9 +241,9 @@ typedef struct MPID_nem_ib_target {
   struct MPID_nem_ib_rma_op* deferred; /* those that wait for access or for keys */
   struct MPID_nem_ib_target* next_deferred;
   bool listed;
-  bool asked;                /* for keys, which have yet to come */
-  bool failed;               /* one of them, because the peer is lost */
-  unsigned narrow_transfers; /* that left out a rail for want of its key */
+  bool asked;             /* for keys, which have yet to come */
+  bool failed;            /* one of them, because the peer is lost */
+  unsigned short_of_keys; /* transfers that were copied, or left out a rail, for want of a key */
   int key_count;
   ibnem_remote_buffer* keys; /* the latest first. One with no adapters stands for a copy */
 } MPID_nem_ib_target_t;

@@ -204,16 +204,20 @@ static void defer(rma_op* op) {
   MPIDI_CH3_Progress_signal_completion();
 }
 
+/* A target may have had no key for some adapter, or none at all, only for the moment. As it may
+ * also never have more, they are sought ever more seldom. */
+static bool time_to_seek_more_keys(MPID_nem_ib_target_t* target) {
+  ++target->short_of_keys;
+  return (target->short_of_keys & (target->short_of_keys - 1)) == 0;
+}
+
 /* Keys die with their adapter or their region, and a rail may come up on an adapter that has none.
- * Its target may be unable to add any, so they are sought ever more seldom for that. */
+ */
 void MPID_nem_ib_transfer_done(ibnem_op* transfer, ibnem_status status) {
   rma_op* op = (rma_op*)transfer;
   MPID_nem_ib_target_t* target = op->target;
-  bool renew = status == IBNEM_USE_COPY;
-  if (status == IBNEM_OK && transfer->lacked_keys) {
-    ++target->narrow_transfers;
-    renew = (target->narrow_transfers & (target->narrow_transfers - 1)) == 0;
-  }
+  const bool renew = status == IBNEM_USE_COPY || (status == IBNEM_OK && transfer->lacked_keys &&
+                                                  time_to_seek_more_keys(target));
   ibnem_remote_buffer* keys = renew ? MPID_nem_ib_find_keys(target, op->address, op->span) : NULL;
   if (keys != NULL && memcmp(keys, &op->keys, sizeof *keys) == 0) {
     MPID_nem_ib_forget_keys(target, keys);
@@ -308,9 +312,10 @@ static int start(const arguments* given, MPIR_Win* mpich) {
   if (target == NULL) target = MPID_nem_ib_add_target(window, given->rank);
   rma_op* op =
       target != NULL && (granted || !ib_delays_locks()) ? describe(given, mpich, bytes) : NULL;
-  const ibnem_remote_buffer* keys =
+  ibnem_remote_buffer* keys =
       op != NULL ? MPID_nem_ib_find_keys(target, op->address, op->span) : NULL;
   if (op == NULL || (keys != NULL && keys->adapters == 0)) {
+    if (op != NULL && time_to_seek_more_keys(target)) MPID_nem_ib_forget_keys(target, keys);
     delete_op(op);
     return copy(given, mpich, bytes);
   }

@@ -57,9 +57,8 @@ static int complete_transfers(void) {
 }
 
 /* For a call that runs one of MPICH's collectives, which could not end at every survivor. */
-static int complete_before_collective(void) {
-  const int mpi_errno = IB_COLL_STOPS_AT_ERROR ? error_of(current) : MPI_SUCCESS;
-  return mpi_errno != MPI_SUCCESS ? mpi_errno : complete_transfers();
+static int refuse_collective(void) {
+  return IB_COLL_STOPS_AT_ERROR ? error_of(current) : MPI_SUCCESS;
 }
 
 /* Polls libibnem alone for a moment, and returns whether that was all that the flush needed. */
@@ -76,38 +75,38 @@ static bool flushed_at_once(int rank, MPIR_Win* mpich) {
   return target->open == 0 && !target->failed && ib_has_nothing_to_flush(mpich, rank);
 }
 
-#define WAITS(name, parameters, arguments, window, whom, shortcut, first) \
-  IB_HOOKED(name);                                                        \
-  int name parameters {                                                   \
-    if (shortcut) return MPI_SUCCESS;                                     \
-    const Wait outer = current;                                           \
-    current = (Wait){window, whom};                                       \
-    int mpi_errno = first;                                                \
-    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;     \
-    current = outer;                                                      \
-    return mpi_errno;                                                     \
+/* ch3 does its part even if a transfer has failed, since the survivors wait for that. */
+#define WAITS(name, parameters, arguments, window, whom, shortcut, completes, collective) \
+  IB_HOOKED(name);                                                                        \
+  int name parameters {                                                                   \
+    if (shortcut) return MPI_SUCCESS;                                                     \
+    const Wait outer = current;                                                           \
+    current = (Wait){window, whom};                                                       \
+    const int failure = (completes) ? complete_transfers() : MPI_SUCCESS;                 \
+    int mpi_errno = (collective) ? refuse_collective() : MPI_SUCCESS;                     \
+    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;                     \
+    current = outer;                                                                      \
+    return failure != MPI_SUCCESS ? failure : mpi_errno;                                  \
   }
-#define FOR_RANK(name, shortcut)                                                    \
-  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, \
-        complete_transfers())
-#define FOR_ALL(name, whom, first) \
-  WAITS(name, (MPIR_Win * window), (window), window, whom, false, first)
+#define FOR_RANK(name, shortcut) \
+  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, true, false)
+#define FOR_ALL(name, whom, completes) \
+  WAITS(name, (MPIR_Win * window), (window), window, whom, false, completes, false)
 
 /* clang-format off */
 FOR_RANK(MPID_Win_unlock, false)
 FOR_RANK(MPID_Win_flush, flushed_at_once(rank, window))
 FOR_RANK(MPID_Win_flush_local, flushed_at_once(rank, window))
-FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, complete_transfers())
-FOR_ALL(MPID_Win_flush_all, ANY_TARGET, complete_transfers())
-FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, complete_transfers())
-FOR_ALL(MPID_Win_complete, ANY_MEMBER, complete_transfers())
-FOR_ALL(MPID_Win_wait, ANY_MEMBER, MPI_SUCCESS)
+FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, true)
+FOR_ALL(MPID_Win_flush_all, ANY_TARGET, true)
+FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, true)
+FOR_ALL(MPID_Win_complete, ANY_MEMBER, true)
+FOR_ALL(MPID_Win_wait, ANY_MEMBER, false)
 WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), window, ANY_MEMBER,
-      false, complete_before_collective())
-WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER,
-      false, complete_before_collective())
+      false, true, true)
+WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER, false, true, true)
 WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
-      (window, target), window, ANY_TARGET, false, MPI_SUCCESS)
+      (window, target), window, ANY_TARGET, false, false, false)
 /* clang-format on */
 
 IB_HOOKED(MPID_Win_test);

@@ -118,14 +118,14 @@ Op& End::transfer(ibnem_direction direction, const ibnem_remote_buffer& keys, st
   return op;
 }
 
-Node::Node(int rank, const Variables& variables) : rank_(rank) {
+Node::Node(int rank, const Variables& variables, int ranks_on_node) : rank_(rank) {
   const std::string prefix = "MPIR_CVAR_NEMESIS_IB_";
   setenv("IBNEM_SIM_HOST", std::to_string(rank).c_str(), 1);
   for (const auto& [name, value] : variables) setenv((prefix + name).c_str(), value.c_str(), 1);
   const ibnem_config config{
       "fabric",
       rank,
-      1 << 20,
+      ranks_on_node,
       {bind, deliver, complete, pack, read_done, ended, enter, advance, leave},
       this};
   Message message{};

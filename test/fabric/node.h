@@ -55,7 +55,8 @@ struct End {
 class Node {
  public:
   // Throws if the endpoint cannot be made. The variables are named without their prefix.
-  explicit Node(int rank, const Variables& variables = {});
+  // By default it takes its host for crowded, and so yields when it is idle.
+  explicit Node(int rank, const Variables& variables = {}, int ranks_on_node = 1 << 20);
   ~Node() { finalize(); }
   void finalize();
 

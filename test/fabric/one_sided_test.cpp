@@ -47,7 +47,7 @@ class Window : public testing::Test {
 
   std::string memory = std::string(3 * kBytes, '.');
   Node a{0, {{"ACK_TIMEOUT", "8"}}};
-  Node b{1, {{"ACK_TIMEOUT", "8"}}};
+  Node b{1, {{"ACK_TIMEOUT", "8"}}, 1};  // a crowd would leave it no share for windows
   ibnem_registration* handle = nullptr;
   ibnem_remote_buffer keys{reinterpret_cast<std::uintptr_t>(&memory[kBytes]), kBytes};
 };

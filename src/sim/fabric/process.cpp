@@ -17,7 +17,7 @@ namespace {
 // The timer thread stands for hardware, so it is left out of glibc's count of the program's
 // threads.
 void adjust_thread_count(int change) {
-  static auto* const count = static_cast<std::atomic<int>*>(dlsym(RTLD_DEFAULT, "__nptl_nthreads"));
+  auto* const count = static_cast<std::atomic<int>*>(dlsym(RTLD_DEFAULT, "__nptl_nthreads"));
   if (count != nullptr) *count += change;
 }
 
