@@ -495,6 +495,10 @@ static inline void ib_unlock(void) {
 /* MPI_Finalize calls this before it switches the lock off, or runs any of the application's code.
  */
 int MPII_finalize_async(void);
+/* ROMIO's lock. Later releases declare it only to ROMIO. */
+void MPIR_Ext_cs_enter(void);
+void MPIR_Ext_cs_exit(void);
+void MPIR_Ext_cs_yield(void);
 
 #define IB_HAS_THREADCOMMS IB_SINCE(4, 2)
 #define IB_HAS_SESSION_HANDLERS IB_SINCE(4, 2)

@@ -173,7 +173,6 @@ static MPI_Win handle_at(const MPID_nem_ib_window_t* window, int rank) {
 static int send_key_packet(const MPID_nem_ib_window_t* window, int rank, MPI_Win its_handle,
                            int kind, const ibnem_remote_buffer* remote) {
   MPIDI_VC_t* vc = NULL;
-  MPIR_Request* queued = NULL;
   key_packet packet;
   memset(&packet, 0, sizeof packet);
   packet.keys.type = MPIDI_NEM_PKT_NETMOD;
