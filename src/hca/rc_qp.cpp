@@ -21,46 +21,8 @@ bool RcQp::post_ack(const wire::PacketHeader& header, memory::Vbuf* vbuf) {
   return post_send(request, packet, 0, vbuf != nullptr, false);
 }
 
-// A request that is refused stays outstanding too, and ends as flushed when the QP is destroyed.
-bool RcQp::post_rdma(Outstanding work, const ibv_mr* mr, std::uint32_t rkey) {
-  const auto bytes = static_cast<std::uint32_t>(work.piece.bytes);
-  ibv_sge local{reinterpret_cast<std::uintptr_t>(work.piece.local), bytes, 0};
-  ibv_send_wr request;
-  request.sg_list = &local;
-  request.num_sge = bytes != 0 ? 1 : 0;
-  request.opcode = work.kind == WrId::Kind::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
-  request.send_flags = 0;
-  request.wr.rdma = {work.piece.remote, rkey};
-  if (work.vbuf != nullptr) {
-    local.addr = reinterpret_cast<std::uintptr_t>(work.vbuf->data);
-    local.lkey = work.vbuf->slab->lkeys[route.adapter];
-  } else if (mr != nullptr) {
-    local.lkey = mr->lkey;
-  } else if (bytes != 0) {
-    request.send_flags = IBV_SEND_INLINE;
-  }
-  work.serial = entries_.serial() + 1;
-  outstanding_.push_back(work);
-  ++rdma_in_flight_;
-  bytes_in_flight_ += bytes;
-  return post(request, work.kind, true);
-}
-
 bool RcQp::post_probe() {
   return post_rdma({WrId::Kind::kRead}, nullptr, 0);
-}
-
-std::optional<RcQp::Outstanding> RcQp::take_completed() {
-  if (outstanding_.empty() || !entries_.is_complete(outstanding_.front().serial)) return {};
-  const Outstanding done = outstanding_.front();
-  outstanding_.erase(outstanding_.begin());
-  if (done.kind != WrId::Kind::kSend) {
-    --rdma_in_flight_;
-    bytes_in_flight_ -= done.piece.bytes;
-    // Every silent peer is probed, and should not keep this memory for it.
-    if (done.op == nullptr && outstanding_.empty()) outstanding_ = std::vector<Outstanding>();
-  }
-  return done;
 }
 
 void RcQp::advance(State next_state) {

@@ -90,7 +90,8 @@ class RcQp {
   [[nodiscard]] bool post_ack(const wire::PacketHeader& header, memory::Vbuf* vbuf);
   // The local bytes are those of the vbuf, if there is one, or else of `mr`. With neither, they go
   // inline. The serial is set here.
-  [[nodiscard]] bool post_rdma(Outstanding work, const ibv_mr* mr, std::uint32_t rkey);
+  [[nodiscard]] inline bool post_rdma(const Outstanding& work, const ibv_mr* mr,
+                                      std::uint32_t rkey);
   // A zero-length RDMA read, which needs none of the peer's processor time.
   [[nodiscard]] bool post_probe();
 
@@ -98,7 +99,7 @@ class RcQp {
   void complete_through(std::uint32_t serial) { entries_.complete(serial); }
   // For a QP that has been destroyed, whose last completions may never be polled.
   void complete_all() { entries_.complete(entries_.serial()); }
-  std::optional<Outstanding> take_completed();
+  inline std::optional<Outstanding> take_completed();
   [[nodiscard]] bool awaits_completion() const { return entries_.awaits_completion(); }
   [[nodiscard]] unsigned rdma_in_flight() const { return rdma_in_flight_; }
   [[nodiscard]] std::uint32_t bytes_in_flight() const { return bytes_in_flight_; }
@@ -163,5 +164,43 @@ class RcQp {
   std::vector<Outstanding> outstanding_;  // oldest first
   std::unique_ptr<verbs::QueuePair> qp_;
 };
+
+// A request that is refused stays outstanding too, and ends as flushed when the QP is destroyed.
+[[gnu::always_inline]] inline bool RcQp::post_rdma(const Outstanding& work, const ibv_mr* mr,
+                                                   std::uint32_t rkey) {
+  const auto bytes = static_cast<std::uint32_t>(work.piece.bytes);
+  ibv_sge local{reinterpret_cast<std::uintptr_t>(work.piece.local), bytes, 0};
+  ibv_send_wr request;
+  request.sg_list = &local;
+  request.num_sge = bytes != 0 ? 1 : 0;
+  request.opcode = work.kind == WrId::Kind::kWrite ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+  request.send_flags = 0;
+  request.wr.rdma = {work.piece.remote, rkey};
+  if (work.vbuf != nullptr) {
+    local.addr = reinterpret_cast<std::uintptr_t>(work.vbuf->data);
+    local.lkey = work.vbuf->slab->lkeys[route.adapter];
+  } else if (mr != nullptr) {
+    local.lkey = mr->lkey;
+  } else if (bytes != 0) {
+    request.send_flags = IBV_SEND_INLINE;
+  }
+  outstanding_.emplace_back(work).serial = entries_.serial() + 1;
+  ++rdma_in_flight_;
+  bytes_in_flight_ += bytes;
+  return post(request, work.kind, true);
+}
+
+[[gnu::always_inline]] inline std::optional<RcQp::Outstanding> RcQp::take_completed() {
+  if (outstanding_.empty() || !entries_.is_complete(outstanding_.front().serial)) return {};
+  const Outstanding done = outstanding_.front();
+  outstanding_.erase(outstanding_.begin());
+  if (done.kind != WrId::Kind::kSend) {
+    --rdma_in_flight_;
+    bytes_in_flight_ -= done.piece.bytes;
+    // Every silent peer is probed, and should not keep this memory for it.
+    if (done.op == nullptr && outstanding_.empty()) outstanding_ = std::vector<Outstanding>();
+  }
+  return done;
+}
 
 }  // namespace ibnem::hca

@@ -9,7 +9,7 @@
 #define SLOTS 64
 #define SLOT (HUGE_PAGE / SLOTS)
 /* Outside this range, sharing would waste too much of a slot or of the page. */
-#define LEAST_SHARED ((MPI_Aint)(4 * SLOT))
+#define LEAST_SHARED ((MPI_Aint)(2 * SLOT))
 #define MOST_SHARED ((MPI_Aint)(HUGE_PAGE / 2))
 
 typedef struct {

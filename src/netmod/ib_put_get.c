@@ -11,6 +11,8 @@
 /* With more, some may wait for room on a queue pair, and so for a poll. */
 #define FEW 8
 
+#define INLINE inline __attribute__((always_inline))
+
 /* The arguments of MPI_Rput or MPI_Rget. */
 typedef struct {
   ibnem_direction direction;
@@ -21,7 +23,7 @@ typedef struct {
   MPI_Aint displacement;
   ib_count target_count;
   MPI_Datatype target_datatype;
-  MPIR_Request* request; /* null for a plain one */
+  MPIR_Request* request; /* null for MPI_Put or MPI_Get */
 } arguments;
 
 typedef struct MPID_nem_ib_rma_op {
@@ -65,16 +67,16 @@ static void delete_op(rma_op* op) {
 IB_HOOKED(MPIDI_CH3I_Put);
 IB_HOOKED(MPIDI_CH3I_Get);
 
-static int leave_to_ch3(const arguments* op, MPIR_Win* window) {
-  if (op->direction == IBNEM_PUT) {
-    return stock_MPIDI_CH3I_Put(op->buffer, op->count, op->datatype, op->rank, op->displacement,
-                                op->target_count, op->target_datatype, window, op->request);
+static int leave_to_ch3(arguments op, MPIR_Win* window) {
+  if (op.direction == IBNEM_PUT) {
+    return stock_MPIDI_CH3I_Put(op.buffer, op.count, op.datatype, op.rank, op.displacement,
+                                op.target_count, op.target_datatype, window, op.request);
   }
-  return stock_MPIDI_CH3I_Get(op->buffer, op->count, op->datatype, op->rank, op->displacement,
-                              op->target_count, op->target_datatype, window, op->request);
+  return stock_MPIDI_CH3I_Get(op.buffer, op.count, op.datatype, op.rank, op.displacement,
+                              op.target_count, op.target_datatype, window, op.request);
 }
 
-static int copy(const arguments* op, MPIR_Win* window, MPI_Aint bytes) {
+static int copy(arguments op, MPIR_Win* window, MPI_Aint bytes) {
   ibnem_count_copied(MPID_nem_ib_endpoint, bytes);
   return leave_to_ch3(op, window);
 }
@@ -134,10 +136,11 @@ static inline MPI_Aint bytes_of(MPI_Aint count, MPI_Datatype datatype) {
 }
 
 /* Returns null if ch3 is to copy it. */
-static rma_op* describe(const arguments* given, const MPIR_Win* window, MPI_Aint bytes) {
-  if (bytes != bytes_of(given->target_count, given->target_datatype)) return NULL;
-  const MPI_Aint local = ib_blocks_of(given->count, given->datatype);
-  const MPI_Aint remote = ib_blocks_of(given->target_count, given->target_datatype);
+static INLINE rma_op* describe(const arguments* given, const MPIR_Win* window, MPI_Aint bytes,
+                               bool plain) {
+  if (!plain && bytes != bytes_of(given->target_count, given->target_datatype)) return NULL;
+  const MPI_Aint local = plain ? 1 : ib_blocks_of(given->count, given->datatype);
+  const MPI_Aint remote = plain ? 1 : ib_blocks_of(given->target_count, given->target_datatype);
   const MPI_Aint most = local + remote - 1;
   if (most > 1 && bytes / MPL_MAX(local, remote) < LEAST_BLOCK) return NULL;
   rma_op* op = new_op(most);
@@ -230,7 +233,7 @@ void MPID_nem_ib_transfer_done(ibnem_op* transfer, ibnem_status status) {
   }
 }
 
-static void issue(rma_op* op, const ibnem_remote_buffer* keys) {
+static INLINE void issue(rma_op* op, const ibnem_remote_buffer* keys) {
   ibnem_stream* stream = ib_vc(op->target->vc)->stream;
   op->keys = *keys;
   const ibnem_status status =
@@ -253,7 +256,7 @@ static bool issue_first(MPID_nem_ib_target_t* target, int* mpi_errno) {
   if (op->refusals >= MOST_REFUSALS || (keys != NULL && keys->adapters == 0)) {
     if (!ib_can_queue_op(window)) return false;
     DL_DELETE(target->deferred, op);
-    *mpi_errno = copy(&op->given, window, op->bytes);
+    *mpi_errno = copy(op->given, window, op->bytes);
     release(op);
     return true;
   }
@@ -298,33 +301,38 @@ static int keep_pace(const MPID_nem_ib_target_t* target) {
   return mpi_errno;
 }
 
-static int start(const arguments* given, MPIR_Win* mpich) {
+static INLINE int start_as(bool plain, const arguments* given, MPIR_Win* mpich) {
   MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(mpich->handle);
   const MPI_Aint bytes = bytes_of(given->count, given->datatype);
-  MPIDI_VC_t* vc = NULL;
-  MPIDI_Comm_get_vc(mpich->comm_ptr, given->rank, &vc);
-  if (window == NULL || bytes == 0 || !ib_is_ours(vc) || vc->state == MPIDI_VC_STATE_MORIBUND ||
-      mpich->states.access_state == MPIDI_RMA_NONE) {
-    return leave_to_ch3(given, mpich);
+  if (window == NULL || bytes == 0 || mpich->states.access_state == MPIDI_RMA_NONE) {
+    return leave_to_ch3(*given, mpich);
+  }
+  MPID_nem_ib_target_t* target = window->targets != NULL ? window->targets[given->rank] : NULL;
+  MPIDI_VC_t* vc = target != NULL ? target->vc : NULL;
+  if (target == NULL) MPIDI_Comm_get_vc(mpich->comm_ptr, given->rank, &vc);
+  if ((target == NULL && !ib_is_ours(vc)) || vc->state == MPIDI_VC_STATE_MORIBUND) {
+    return leave_to_ch3(*given, mpich);
   }
   const bool granted = ib_access_is_granted(mpich, given->rank);
-  MPID_nem_ib_target_t* target = window->targets != NULL ? window->targets[given->rank] : NULL;
   if (target == NULL) target = MPID_nem_ib_add_target(window, given->rank);
-  rma_op* op =
-      target != NULL && (granted || !ib_delays_locks()) ? describe(given, mpich, bytes) : NULL;
+  rma_op* op = target != NULL && (granted || !ib_delays_locks())
+                   ? describe(given, mpich, bytes, plain)
+                   : NULL;
   ibnem_remote_buffer* keys =
       op != NULL ? MPID_nem_ib_find_keys(target, op->address, op->span) : NULL;
   if (op == NULL || (keys != NULL && keys->adapters == 0)) {
     if (op != NULL && time_to_seek_more_keys(target)) MPID_nem_ib_forget_keys(target, keys);
     delete_op(op);
-    return copy(given, mpich, bytes);
+    return copy(*given, mpich, bytes);
   }
 
   op->target = target;
   ++target->open;
   ++window->open;
-  MPIR_Datatype_add_ref_if_not_builtin(given->datatype);
-  MPIR_Datatype_add_ref_if_not_builtin(given->target_datatype);
+  if (!plain) {
+    MPIR_Datatype_add_ref_if_not_builtin(given->datatype);
+    MPIR_Datatype_add_ref_if_not_builtin(given->target_datatype);
+  }
   if (granted && keys != NULL) {
     if (op->block_count > FEW || target->open > FEW) need_polls(op);
     issue(op, keys);
@@ -338,20 +346,31 @@ static int start(const arguments* given, MPIR_Win* mpich) {
   return target->open < FEW && window->open < MOST_OPEN ? MPI_SUCCESS : keep_pace(target);
 }
 
+static __attribute__((noinline)) int start_any(arguments given, MPIR_Win* window) {
+  return start_as(false, &given, window);
+}
+
+/* A plain one has the same number of one predefined type on both sides. */
+static INLINE int start(arguments given, MPIR_Win* window) {
+  const bool plain = ib_is_builtin(given.datatype) && given.datatype == given.target_datatype &&
+                     given.count == given.target_count;
+  return likely(plain) ? start_as(true, &given, window) : start_any(given, window);
+}
+
 /* MPI_Rput and MPI_Rget come here too. */
 int MPIDI_CH3I_Put(const void* buffer, ib_count count, MPI_Datatype datatype, int rank,
                    MPI_Aint displacement, ib_count target_count, MPI_Datatype target_datatype,
                    MPIR_Win* window, MPIR_Request* request) {
-  return start(&(arguments){IBNEM_PUT, (void*)buffer, count, datatype, rank, displacement,
-                            target_count, target_datatype, request},
+  return start((arguments){IBNEM_PUT, (void*)buffer, count, datatype, rank, displacement,
+                           target_count, target_datatype, request},
                window);
 }
 
 int MPIDI_CH3I_Get(void* buffer, ib_count count, MPI_Datatype datatype, int rank,
                    MPI_Aint displacement, ib_count target_count, MPI_Datatype target_datatype,
                    MPIR_Win* window, MPIR_Request* request) {
-  return start(&(arguments){IBNEM_GET, buffer, count, datatype, rank, displacement, target_count,
-                            target_datatype, request},
+  return start((arguments){IBNEM_GET, buffer, count, datatype, rank, displacement, target_count,
+                           target_datatype, request},
                window);
 }
 

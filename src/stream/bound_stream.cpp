@@ -158,12 +158,7 @@ bool BoundStream::deliver() {
   const Note why = last ? std::move(cause) : Note();
   {
     const DataUnlock unlock(shared.mutex);
-    while (ibnem_op* op = ops.pop()) {
-      if (auto* transfer = static_cast<Transfer*>(op->transfer)) {
-        shared.transfers.put_back(std::unique_ptr<Transfer>(transfer));
-      }
-      shared.upcalls.complete(*op);
-    }
+    while (ibnem_op* op = ops.pop()) shared.complete(*op);
     // Any upcall may forget the stream. The tokens go first, since a packet may close it.
     for (const std::uint32_t token : tokens) {
       if (context_ != nullptr) shared.upcalls.read_done(context_, token);

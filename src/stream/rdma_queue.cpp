@@ -46,7 +46,7 @@ bool is_refusal(ibv_wc_status status) {
 
 }  // namespace
 
-bool RdmaQueue::start(std::unique_ptr<Transfer> owned, RcQp* main) {
+[[gnu::flatten]] bool RdmaQueue::start(std::unique_ptr<Transfer> owned, RcQp* main) {
   Transfer& transfer = *owned;
   ibnem_op& op = *transfer.op;
   op.submitting = 0;
@@ -145,7 +145,8 @@ unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
 }
 
 // A read that has failed is over, so it is safe to repeat it on another QP.
-void RdmaQueue::on_complete(const RcQp& qp, const RcQp::Outstanding& work, ibv_wc_status status) {
+[[gnu::flatten]] void RdmaQueue::on_complete(const RcQp& qp, const RcQp::Outstanding& work,
+                                             ibv_wc_status status) {
   Transfer& transfer = static_cast<Transfer&>(*work.op);
   IBNEM_ASSERT(transfer.unsettled > 0);
   const bool wrote = work.kind == WrId::Kind::kWrite;
@@ -181,7 +182,7 @@ void RdmaQueue::count(const Transfer& transfer, std::size_t bytes) {
 }
 
 // Were the write repeated now, its epoch could close, and the first copy land on later data.
-void RdmaQueue::fence(const Stray& stray) {
+[[gnu::noinline]] void RdmaQueue::fence(const Stray& stray) {
   const bool asked = std::any_of(strays_.begin(), strays_.end(), [&](const Stray& other) {
     return other.lane == stray.lane && other.epoch == stray.epoch;
   });
@@ -200,7 +201,7 @@ void RdmaQueue::on_fenced(std::uint16_t lane, std::uint32_t epoch) {
   }
 }
 
-void RdmaQueue::repeat(Transfer& transfer, RcQp::Piece piece) {
+[[gnu::noinline]] void RdmaQueue::repeat(Transfer& transfer, RcQp::Piece piece) {
   transfer.to_post.push_back(piece);
   --transfer.unsettled;
   unposted_.add(transfer);

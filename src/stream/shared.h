@@ -29,6 +29,13 @@ struct Shared {
         migration_test_interval(given.apm_test_interval),
         coalesce(given.coalesce) {}
 
+  void complete(ibnem_op& op) IBNEM_UPCALL {
+    if (auto* transfer = static_cast<Transfer*>(op.transfer)) {
+      transfers.put_back(std::unique_ptr<Transfer>(transfer));
+    }
+    upcalls.complete(op);
+  }
+
   DataMutex mutex;
   Wakeup wakeup GUARDED_BY(data_lock);  // of the service thread that keeps the timers
   hca::SendPool send_pool GUARDED_BY(data_lock);

@@ -20,9 +20,8 @@ void Stream::notify() {
   shared.wakeup.request();
 }
 
-Extras& Stream::extras() {
-  if (!extras_) extras_ = std::make_unique<Extras>(shared.send_pool, shared.counters, finished);
-  return *extras_;
+void Stream::make_extras() {
+  extras_ = std::make_unique<Extras>(shared.send_pool, shared.counters, finished);
 }
 
 RdmaQueue& Stream::rdma() {
@@ -53,6 +52,14 @@ void Stream::steer(wire::ControlMessage message) {
 
 bool Stream::has_work() const {
   return !tx.all_acknowledged() || (extras_ && extras_->has_work()) || signals.connects_unasked;
+}
+
+bool Stream::has_only_transfers_to_report() const {
+  for (const ibnem_op* op : finished) {
+    if (op->is_transfer == 0 || op->status != IBNEM_OK) return false;
+  }
+  return !finished.empty() && life.phase() == Phase::kOpen && !rx.has_backlog() && !tx.has_ops() &&
+         extras_ && extras_->tokens_read.empty() && !extras_->held.has_ops();
 }
 
 // Control messages go before queued sends, which could otherwise take every buffer that comes free.

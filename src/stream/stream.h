@@ -71,6 +71,8 @@ class Stream : public Listed {
   void take_tokens_read(std::vector<std::uint32_t>& tokens) REQUIRES(data_lock) {
     if (extras_) tokens.swap(extras_->tokens_read);
   }
+  // Whether no upcall is due but for puts and gets that have succeeded.
+  [[nodiscard]] bool has_only_transfers_to_report() const REQUIRES(data_lock);
   // Whether something waits to be sent, acknowledged or read.
   [[nodiscard]] bool has_work() const REQUIRES(data_lock);
 
@@ -140,7 +142,11 @@ class Stream : public Listed {
     ++shared.counters.packets_received;
     shared.ack_pending.add(*this);
   }
-  Extras& extras() REQUIRES(data_lock);
+  Extras& extras() REQUIRES(data_lock) {
+    if (!extras_) make_extras();
+    return *extras_;
+  }
+  [[gnu::noinline]] void make_extras() REQUIRES(data_lock);
   unsigned progress_extras() REQUIRES(data_lock);
   void on_control(std::span<const std::byte> payload) REQUIRES(data_lock);
   void on_fence(wire::ControlMessage fence) REQUIRES(data_lock);

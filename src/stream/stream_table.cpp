@@ -63,6 +63,25 @@ bool StreamTable::deliver_ready() {
   return delivered;
 }
 
+ibnem_op* StreamTable::take_lone_op() {
+  if (shared.ready.size() != 1) return nullptr;
+  Stream& stream = stream_of(shared.ready.front());
+  const ibnem_op* first = stream.finished.front();
+  if (first == nullptr || first->next != nullptr || stream.tx.has_ops()) return nullptr;
+  shared.ready.pop();
+  return stream.finished.pop();
+}
+
+bool StreamTable::has_urgent_upcalls() {
+  std::size_t urgent = 0;
+  for (unsigned left = shared.ready.size(); left > 0; --left) {
+    Stream& stream = stream_of(shared.ready.pop());
+    if (!stream.has_only_transfers_to_report()) ++urgent;
+    shared.ready.add(stream);
+  }
+  return urgent > shared.unbound;
+}
+
 void StreamTable::flush_open_packets() {
   while (Listed* listed = shared.coalescing.pop()) stream_of(listed).progress();
 }

@@ -39,6 +39,11 @@ class StreamTable {
 
   // Returns whether it made an upcall.
   bool deliver_ready() REQUIRES(calling_thread, data_lock);
+  // For when only a send queue's completion can have made a stream ready. Null unless the upcall of
+  // one op is all that is due.
+  ibnem_op* take_lone_op() REQUIRES(data_lock);
+  // Whether a peer may be waiting for one of the upcalls that are due.
+  bool has_urgent_upcalls() REQUIRES(data_lock);
   void flush_open_packets() REQUIRES(data_lock);
   void send_pending_acks() REQUIRES(data_lock);
   void serve_waiters() REQUIRES(data_lock);

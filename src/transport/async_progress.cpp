@@ -120,9 +120,11 @@ bool AsyncProgress::plan(Pace::Found found, bool by_event, bool may_go_on) {
     start_ticking();
     return false;
   }
-  progress_.arm(next.events == Pace::Events::kSolicited);
-  if (progress_.has_upcalls()) {
-    if (next.events == Pace::Events::kAll && may_go_on) return true;
+  const bool answers_only = next.events == Pace::Events::kSolicited;
+  progress_.arm(answers_only);
+  // A program that is busy with puts and gets always has one that has just finished.
+  if (answers_only ? progress_.has_urgent_upcalls() : progress_.has_upcalls()) {
+    if (!answers_only && may_go_on) return true;
     start_ticking();
     return false;
   }

@@ -10,6 +10,7 @@ using hca::WrId;
 // Called in a loop by a waiting rank, and between a request and its reply.
 Progress::Found Progress::poll() {
   stream::BoundStream* recipient = nullptr;
+  ibnem_op* finished = nullptr;
   {
     const DataGuard guard(shared_.mutex);
     polled = true;
@@ -25,26 +26,39 @@ Progress::Found Progress::poll() {
       const int count = hca->poll(batch);
       if (count == 0) continue;
       if (count == 1 && (recipient = accept_at_once(*hca, batch[0])) != nullptr) break;
+      const bool alone = count == 1 && may_finish_at_once(batch[0]);
       dispatch(*hca, std::span(batch.data(), count), true);
+      if (alone && (finished = streams_.take_lone_op()) != nullptr) break;
       completed = true;
     }
-    if (recipient == nullptr) {
+    if (recipient == nullptr && finished == nullptr) {
       if (!shared_.ready.empty() && deliver_ready()) return Found::kDeliveries;
       return completed ? Found::kCompletions : Found::kNothing;
     }
   }
   in_upcall_ = true;
-  recipient->deliver(*in_delivery_);
+  recipient != nullptr ? recipient->deliver(*in_delivery_) : shared_.complete(*finished);
   in_upcall_ = false;
   return Found::kDeliveries;
 }
 
+// Now and then a poll takes no shortcut, so that later adapters are polled too.
+inline bool Progress::may_take_shortcut() const {
+  return !in_upcall_ && (shared_.polls % kBatch != 0 || hcas_.size() == 1);
+}
+
+// A transfer that ends alone, with nothing else to do for any stream, needs just its upcall.
+inline bool Progress::may_finish_at_once(const ibv_wc& completion) const {
+  return WrId(completion.wr_id).kind() != WrId::Kind::kReceive && shared_.ready.empty() &&
+         may_take_shortcut();
+}
+
 // A packet that arrives alone and in order, with nothing else to do for any stream, skips the
-// backlog. Now and then one does not, so that later adapters are polled too.
+// backlog.
 inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& completion) {
   const WrId id(completion.wr_id);
-  if (id.kind() != WrId::Kind::kReceive || completion.status != IBV_WC_SUCCESS || in_upcall_ ||
-      (shared_.polls % kBatch == 0 && hcas_.size() > 1)) {
+  if (id.kind() != WrId::Kind::kReceive || completion.status != IBV_WC_SUCCESS ||
+      !may_take_shortcut()) {
     return nullptr;
   }
   stream::BoundStream* stream = streams_.accept_at_once(completion, id.vbuf(), hca.index());

@@ -31,6 +31,7 @@ class Progress {
   [[nodiscard]] bool has_upcalls() const REQUIRES(data_lock) {
     return shared_.ready.size() > shared_.unbound;
   }
+  bool has_urgent_upcalls() REQUIRES(data_lock) { return streams_.has_urgent_upcalls(); }
   [[nodiscard]] bool asleep() const REQUIRES(data_lock) { return asleep_; }
   // These two wake the listener as well.
   void wake_sleeper() REQUIRES(data_lock);
@@ -49,6 +50,9 @@ class Progress {
   static constexpr unsigned kPollsBetweenClockReads = 128;
   using Batch = std::array<ibv_wc, kBatch>;
 
+  [[nodiscard]] inline bool may_take_shortcut() const REQUIRES(calling_thread);
+  [[nodiscard]] inline bool may_finish_at_once(const ibv_wc& completion) const
+      REQUIRES(calling_thread, data_lock);
   inline stream::BoundStream* accept_at_once(hca::Hca& hca, const ibv_wc& completion)
       REQUIRES(calling_thread, data_lock);
   void look_at_clock() REQUIRES(calling_thread, data_lock);

@@ -118,7 +118,7 @@ std::unique_ptr<stream::Transfer> Registrar::prepare_transfer(const stream::Boun
   auto transfer = stream.shared.transfers.take(direction == IBNEM_PUT ? kPut : kGet, op, remote);
   transfer->bytes = 0;
   memory::Range span{UINTPTR_MAX, 0};
-  transfer->to_post.reserve(blocks.size());
+  if (blocks.size() > 1) transfer->to_post.reserve(blocks.size());
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
     const auto start = reinterpret_cast<std::uintptr_t>(block->local);
     span = {std::min(span.start, start), std::max(span.end, start + block->bytes)};
