@@ -257,7 +257,10 @@ static void callbacks(void) {
 
   MPI_Comm_create_errhandler(on_error, &handler);
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
-  CHECK(MPI_Send(NULL, 0, MPI_BYTE, ranks, 0, MPI_COMM_WORLD) != MPI_SUCCESS && calls == 4);
+  /* From MPICH 4.3 on, a call succeeds if the program's own handler has taken its error. */
+  const int code = MPI_Send(NULL, 0, MPI_BYTE, ranks, 0, MPI_COMM_WORLD);
+  CHECK(calls == 4 &&
+        (code != MPI_SUCCESS || MPICH_NUMVERSION >= MPICH_CALC_VERSION(4, 3, 0, 0, 0)));
   MPI_Errhandler_free(&handler);
   MPI_Grequest_start(on_query, on_free, on_cancel, NULL, &request);
   MPI_Cancel(&request);
