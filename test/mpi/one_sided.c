@@ -362,6 +362,29 @@ static void no_late_write(void) {
   close_window(&window, kBytes);
 }
 
+static void put_words(const Window* window, int64_t count) {
+  for (int64_t word = 1; rank == 0 && word <= count; ++word) {
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window->handle);
+    MPI_Put(&word, 1, MPI_INT64_T, 1, 0, 1, MPI_INT64_T, window->handle);
+    MPI_Win_unlock(1, window->handle);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  CHECK(rank != 1 || memcmp(window->base, &count, sizeof count) == 0);
+}
+
+/* Rank 1 may register one such window at a time. */
+static void room_later(void) {
+  enum { kBytes = 1 << 20 };
+  Window first = open_window(kAllocated, kBytes);
+  Window second = open_window(kAllocated, kBytes);
+  put_words(&first, 1);
+  put_words(&second, 1);
+  close_window(&first, kBytes);
+  MPI_Barrier(MPI_COMM_WORLD);
+  put_words(&second, 100);
+  close_window(&second, kBytes);
+}
+
 int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"large-blocks", large_blocks},
                                 {"small-blocks", small_blocks},
@@ -370,6 +393,7 @@ int main(int argc, char** argv) {
                                 {"reattach", reattach_heard},
                                 {"reattach-unheard", reattach_unheard},
                                 {"allocations", allocations},
+                                {"room-later", room_later},
                                 {"exact", exact},
                                 {"no-late-write", no_late_write},
                                 {NULL, NULL}};
