@@ -12,7 +12,7 @@ using Use = memory::RegistrationCache::Use;
 constexpr std::size_t kMostCachedRegistrations = 1024;
 constexpr std::uint64_t kDefaultCacheBytes = 1 << 30;
 // A put or get up to this size is copied through a vbuf faster than it is found in the cache.
-constexpr std::size_t kLargestAlwaysStaged = 2048;
+constexpr std::size_t kLargestAlwaysStaged = 4096;
 // Scattered blocks are registered as one range, unless they fill less than this part of it.
 constexpr std::size_t kSparsest = 64;
 // Each window is charged at least this part of the limit, which bounds their memory regions.

@@ -53,9 +53,9 @@ class Window : public testing::Test {
 };
 
 TEST_F(Window, TakesPutsAndGetsOfAnySize) {
-  for (const std::size_t bytes : {1, 100, 2000, 2049, 50000, 400000})
+  for (const std::size_t bytes : {1, 100, 4096, 4097, 50000, 400000})
     put_and_get_back(bytes, bytes);
-  EXPECT_EQ(a.counter("rma_rdma_bytes"), 2U * 454150);
+  EXPECT_EQ(a.counter("rma_rdma_bytes"), 2U * 458294);
 }
 
 TEST_F(Window, ItsKeysWriteNoByteBeyondEitherEnd) {
