@@ -36,7 +36,8 @@ Status Registration::add(const verbs::Devices& devices, unsigned adapters) {
 }
 
 std::size_t PinnedPages::round_up(std::size_t bytes) {
-  return (bytes + page_size() - 1) / page_size() * page_size();
+  const std::size_t page = page_size();
+  return (bytes + page - 1) & -page;
 }
 
 void PinnedPages::Unmapper::operator()(std::byte* pages) const {

@@ -30,11 +30,12 @@ std::shared_ptr<Registration> RegistrationCache::acquire(const void* buffer, std
                                                          Use use, const verbs::Devices& devices,
                                                          unsigned adapters) {
   const auto address = reinterpret_cast<std::uintptr_t>(buffer);
-  const Range pages{address / page_size() * page_size(), PinnedPages::round_up(address + bytes)};
+  const Range pages{address & -page_size(), PinnedPages::round_up(address + bytes)};
   const bool trusted = monitor_ && apply_releases();
   if (auto found = trusted ? find(pages, use) : nullptr) {
     count_atomically(counters_.regcache_hits);
-    return add_or_evict(*found, devices, adapters) ? found : nullptr;
+    if (!add_or_evict(*found, devices, adapters)) found.reset();
+    return found;
   }
   count_atomically(counters_.regcache_misses);
 

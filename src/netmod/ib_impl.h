@@ -278,6 +278,9 @@ void MPID_nem_ib_free_windows(void);
 /* ib_put_get.c */
 extern MPID_nem_ib_target_t* MPID_nem_ib_deferred_targets;
 int MPID_nem_ib_issue_deferred(void);
+/* The lost member may hold the lock that they wait for, or never join the fence. Returns whether
+ * there were any. */
+bool MPID_nem_ib_fail_ops_without_access(MPID_nem_ib_window_t* window, MPIDI_VC_t* lost);
 void MPID_nem_ib_transfer_done(ibnem_op* op, ibnem_status status);
 
 /* ib_rma.c */

@@ -182,16 +182,17 @@ static void release(rma_op* op) {
   MPIDI_CH3_Progress_signal_completion();
 }
 
-static void finish(rma_op* op, bool succeeded) {
+/* `lost` is null if it has succeeded. */
+static void finish(rma_op* op, MPIDI_VC_t* lost) {
   MPID_nem_ib_target_t* target = op->target;
   MPIR_Request* request = op->given.request;
-  if (!succeeded) {
-    target->failed = true;
-    target->window->lost = target->vc;
+  if (lost != NULL) {
+    if (lost == target->vc) target->failed = true;
+    target->window->lost = lost;
   }
   if (request != NULL) {
-    MPID_nem_ib_defer_error(succeeded ? MPID_Request_complete(request)
-                                      : MPID_nem_ib_fail_request(target->vc, request));
+    MPID_nem_ib_defer_error(lost == NULL ? MPID_Request_complete(request)
+                                         : MPID_nem_ib_fail_request(lost, request));
   }
   release(op);
 }
@@ -229,7 +230,7 @@ void MPID_nem_ib_transfer_done(ibnem_op* transfer, ibnem_status status) {
     ++op->refusals;
     defer(op);
   } else {
-    finish(op, status == IBNEM_OK);
+    finish(op, status == IBNEM_OK ? NULL : target->vc);
   }
 }
 
@@ -249,7 +250,7 @@ static bool issue_first(MPID_nem_ib_target_t* target, int* mpi_errno) {
   MPIR_Win* window = target->window->mpich;
   if (target->vc->state == MPIDI_VC_STATE_MORIBUND) {
     DL_DELETE(target->deferred, op);
-    finish(op, false);
+    finish(op, target->vc);
     return true;
   }
   const ibnem_remote_buffer* keys = MPID_nem_ib_find_keys(target, op->address, op->span);
@@ -291,6 +292,22 @@ int MPID_nem_ib_issue_deferred(void) {
     MPID_nem_ib_deferred_targets = target;
   }
   return mpi_errno;
+}
+
+bool MPID_nem_ib_fail_ops_without_access(MPID_nem_ib_window_t* window, MPIDI_VC_t* lost) {
+  const int open = window->open;
+  for (MPID_nem_ib_target_t* target = MPID_nem_ib_deferred_targets; target != NULL;
+       target = target->next_deferred) {
+    if (target->window != window || ib_access_is_granted(window->mpich, target->rank)) continue;
+    while (target->deferred != NULL) {
+      rma_op* op = target->deferred;
+      DL_DELETE(target->deferred, op);
+      finish(op, lost);
+    }
+  }
+  if (window->open == open) return false;
+  MPID_nem_ib_defer_error(MPID_nem_ib_issue_deferred()); /* takes those targets off the list */
+  return true;
 }
 
 static int keep_pace(const MPID_nem_ib_target_t* target) {

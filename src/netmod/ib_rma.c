@@ -19,17 +19,21 @@ static MPIDI_VC_t* if_lost(const MPIR_Win* window, int rank) {
   return vc->state == MPIDI_VC_STATE_MORIBUND ? vc : NULL;
 }
 
-static int error_of(Wait wait) {
-  if (!a_peer_is_lost || wait.window == NULL) return MPI_SUCCESS;
+/* The peer whose loss ends that wait, if any. */
+static MPIDI_VC_t* lost_for(Wait wait) {
+  if (!a_peer_is_lost || wait.window == NULL) return NULL;
   const bool only_targets = wait.whom == ANY_TARGET && !ib_locks_every_member(wait.window);
   const int last = wait.whom >= 0 ? wait.whom : wait.window->comm_ptr->local_size - 1;
   for (int rank = MPL_MAX(wait.whom, 0); rank <= last; ++rank) {
-    const MPIDI_VC_t* lost = if_lost(wait.window, rank);
-    if (lost != NULL && (!only_targets || ib_find_target(wait.window, rank) != NULL)) {
-      return MPID_nem_ib_peer_error(lost);
-    }
+    MPIDI_VC_t* lost = if_lost(wait.window, rank);
+    if (lost != NULL && (!only_targets || ib_find_target(wait.window, rank) != NULL)) return lost;
   }
-  return MPI_SUCCESS;
+  return NULL;
+}
+
+static int error_of(Wait wait) {
+  const MPIDI_VC_t* lost = lost_for(wait);
+  return lost != NULL ? MPID_nem_ib_peer_error(lost) : MPI_SUCCESS;
 }
 
 int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
@@ -37,17 +41,21 @@ int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking) {
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPIDI_CH3I_Progress(state, blocking);
 }
 
-/* A put or a get is complete here only once it is so at its target too. */
+/* A put or a get is complete here only once it is so at its target too. Those to survivors are
+ * waited for even when the call is to fail, or they would outlast their epoch and their buffers. */
 static int complete_transfers(void) {
   MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(current.window->handle);
   if (window == NULL || window->targets == NULL) return MPI_SUCCESS;
   const MPID_nem_ib_target_t* target = current.whom >= 0 ? window->targets[current.whom] : NULL;
   if (current.whom >= 0 && target == NULL) return MPI_SUCCESS;
+  const int* open = target != NULL ? &target->open : &window->open;
   int mpi_errno = MPI_SUCCESS;
-  while (mpi_errno == MPI_SUCCESS && (target != NULL ? target->open : window->open) != 0) {
+  while (mpi_errno == MPI_SUCCESS && *open != 0) {
+    MPIDI_VC_t* member = target == NULL ? lost_for(current) : NULL;
+    if (member != NULL && MPID_nem_ib_fail_ops_without_access(window, member)) continue;
     MPID_Progress_state state;
     MPID_Progress_start(&state);
-    mpi_errno = MPID_nem_ib_rma_progress(&state, TRUE);
+    mpi_errno = MPIDI_CH3I_Progress(&state, TRUE);
     MPID_Progress_end(&state);
   }
   const MPIDI_VC_t* lost = target == NULL ? window->lost : target->failed ? target->vc : NULL;
@@ -75,38 +83,43 @@ static bool flushed_at_once(int rank, MPIR_Win* mpich) {
   return target->open == 0 && !target->failed && ib_has_nothing_to_flush(mpich, rank);
 }
 
+/* What a call does before ch3's part. */
+enum { ONLY_WAITS = 0, COMPLETES = 1, IS_COLLECTIVE = 2 };
+
 /* ch3 does its part even if a transfer has failed, since the survivors wait for that. */
-#define WAITS(name, parameters, arguments, window, whom, shortcut, completes, collective) \
-  IB_HOOKED(name);                                                                        \
-  int name parameters {                                                                   \
-    if (shortcut) return MPI_SUCCESS;                                                     \
-    const Wait outer = current;                                                           \
-    current = (Wait){window, whom};                                                       \
-    const int failure = (completes) ? complete_transfers() : MPI_SUCCESS;                 \
-    int mpi_errno = (collective) ? refuse_collective() : MPI_SUCCESS;                     \
-    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;                     \
-    current = outer;                                                                      \
-    return failure != MPI_SUCCESS ? failure : mpi_errno;                                  \
+#define WAITS(name, parameters, arguments, window, whom, shortcut, kind)           \
+  IB_HOOKED(name);                                                                 \
+  int name parameters {                                                            \
+    if (shortcut) return MPI_SUCCESS;                                              \
+    const Wait outer = current;                                                    \
+    current = (Wait){window, whom};                                                \
+    const int failure = (COMPLETES & (kind)) ? complete_transfers() : MPI_SUCCESS; \
+    int mpi_errno = (IS_COLLECTIVE & (kind)) ? refuse_collective() : MPI_SUCCESS;  \
+    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;              \
+    current = outer;                                                               \
+    return failure != MPI_SUCCESS ? failure : mpi_errno;                           \
   }
+#define NO_SHORTCUT false
 #define FOR_RANK(name, shortcut) \
-  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, true, false)
-#define FOR_ALL(name, whom, completes) \
-  WAITS(name, (MPIR_Win * window), (window), window, whom, false, completes, false)
+  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, COMPLETES)
+#define FOR_ALL(name, whom, kind) \
+  WAITS(name, (MPIR_Win * window), (window), window, whom, NO_SHORTCUT, kind)
 
 /* clang-format off */
-FOR_RANK(MPID_Win_unlock, false)
+FOR_RANK(MPID_Win_unlock, NO_SHORTCUT)
 FOR_RANK(MPID_Win_flush, flushed_at_once(rank, window))
 FOR_RANK(MPID_Win_flush_local, flushed_at_once(rank, window))
-FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, true)
-FOR_ALL(MPID_Win_flush_all, ANY_TARGET, true)
-FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, true)
-FOR_ALL(MPID_Win_complete, ANY_MEMBER, true)
-FOR_ALL(MPID_Win_wait, ANY_MEMBER, false)
+FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, COMPLETES)
+FOR_ALL(MPID_Win_flush_all, ANY_TARGET, COMPLETES)
+FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, COMPLETES)
+FOR_ALL(MPID_Win_complete, ANY_MEMBER, COMPLETES)
+FOR_ALL(MPID_Win_wait, ANY_MEMBER, ONLY_WAITS)
 WAITS(MPID_Win_fence, (int assertion, MPIR_Win* window), (assertion, window), window, ANY_MEMBER,
-      false, true, true)
-WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER, false, true, true)
+      NO_SHORTCUT, COMPLETES | IS_COLLECTIVE)
+WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER, NO_SHORTCUT,
+      COMPLETES | IS_COLLECTIVE)
 WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
-      (window, target), window, ANY_TARGET, false, false, false)
+      (window, target), window, ANY_TARGET, NO_SHORTCUT, ONLY_WAITS)
 /* clang-format on */
 
 IB_HOOKED(MPID_Win_test);

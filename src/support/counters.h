@@ -56,9 +56,10 @@ struct Counters {
   std::uint64_t queue_pairs;
 };
 
-// For a counter that no lock guards.
+// For a counter that only the calling thread adds to, and that others read with no lock.
 inline void count_atomically(std::uint64_t& counter, std::uint64_t amount = 1) {
-  std::atomic_ref(counter).fetch_add(amount, std::memory_order_relaxed);
+  const std::atomic_ref shared(counter);
+  shared.store(shared.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
 }
 
 struct Counter {

@@ -141,6 +141,21 @@ static void expect_lost(int code) {
   CHECK(error_class(code) == MPIX_ERR_PROC_FAILED);
 }
 
+/* The call that reports the loss still completes what has access, and fails what waits for it. */
+static void get_from_survivors(MPI_Win locked) {
+  static char buffers[2][kLarge];
+  MPI_Request ungranted;
+  MPI_Get(buffers[0], 8, MPI_BYTE, 2, 0, 8, MPI_BYTE, locked);
+  CHECK(MPI_Win_flush(2, locked) == MPI_SUCCESS);
+  MPI_Get(buffers[0], kLarge, MPI_BYTE, 2, 0, kLarge, MPI_BYTE, locked);
+  MPI_Rget(buffers[1], kLarge, MPI_BYTE, 3, 0, kLarge, MPI_BYTE, locked, &ungranted);
+  expect_lost(MPI_Win_flush_all(locked));
+  CHECK(matches(buffers[0], kLarge, 2));
+  int done = 0;
+  const int code = MPI_Test(&ungranted, &done, MPI_STATUS_IGNORE);
+  CHECK(code != MPI_SUCCESS || (done && matches(buffers[1], kLarge, 3)));
+}
+
 static void lose_a_target(MPI_Win windows[kEpochs], MPI_Group victim) {
   static char buffers[kEpochs][kLarge];
   MPI_Request gets[2];
@@ -166,6 +181,7 @@ static void lose_a_target(MPI_Win windows[kEpochs], MPI_Group victim) {
   expect_lost(MPI_Win_flush_local(kVictim, windows[kLock]));
   expect_lost(MPI_Win_unlock(kVictim, windows[kLock]));
   expect_lost(MPI_Win_flush_all(windows[kLockAll]));
+  get_from_survivors(windows[kLockAll]);
   expect_lost(MPI_Win_unlock_all(windows[kLockAll]));
   expect_lost(MPI_Win_complete(windows[kStart]));
   expect_lost(MPI_Win_test(windows[kPost], &done));
