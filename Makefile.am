@@ -26,6 +26,13 @@ include src/sim/Makefile.mk
 include src/tools/Makefile.mk
 include packaging/Makefile.mk
 
+# For maint/dense, which builds it.
+EXTRA_PROGRAMS = maint/scaling/crowd
+maint_scaling_crowd_SOURCES = maint/scaling/crowd.cpp test/unit/fakes.cpp
+maint_scaling_crowd_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS)
+maint_scaling_crowd_LDADD = libibnem-core.la
+CLEANFILES += $(EXTRA_PROGRAMS)
+
 AM_DISTCHECK_CONFIGURE_FLAGS = --enable-tests
 if TESTS_ENABLED
 include test/Makefile.mk

@@ -37,6 +37,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/liveness.h \
 	src/connection/name_service.cpp \
 	src/connection/name_service.h \
+	src/connection/pair_claim.h \
 	src/connection/path_history.h \
 	src/connection/path_migration.cpp \
 	src/connection/path_migration.h \
@@ -48,6 +49,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/peer.h \
 	src/connection/peer_context.cpp \
 	src/connection/peer_context.h \
+	src/connection/peer_table.cpp \
+	src/connection/peer_table.h \
 	src/connection/rails.cpp \
 	src/connection/rails.h \
 	src/connection/remote.cpp \
@@ -58,9 +61,12 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/flow/async_pace.h \
 	src/flow/backoff.h \
 	src/flow/burst.h \
+	src/flow/congestion.h \
 	src/flow/credit_window.h \
 	src/flow/fill_level.h \
 	src/flow/idleness.h \
+	src/flow/pair_places.h \
+	src/flow/scoreboard.h \
 	src/flow/send_queue_entries.h \
 	src/hca/hca.cpp \
 	src/hca/hca.h \
@@ -71,6 +77,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/hca/qp_source.h \
 	src/hca/rc_qp.cpp \
 	src/hca/rc_qp.h \
+	src/hca/segment_qp.cpp \
+	src/hca/segment_qp.h \
 	src/hca/send_pool.h \
 	src/hca/srq.cpp \
 	src/hca/srq.h \
@@ -102,6 +110,11 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/stream/rdma_queue.h \
 	src/stream/retransmit_queue.h \
 	src/stream/rx_queue.h \
+	src/stream/segment_receiver.cpp \
+	src/stream/segment_receiver.h \
+	src/stream/segment_sender.cpp \
+	src/stream/segment_sender.h \
+	src/stream/segments.h \
 	src/stream/shared.h \
 	src/stream/stream.cpp \
 	src/stream/stream.h \
@@ -129,6 +142,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/log.cpp \
 	src/support/log.h \
 	src/support/note.h \
+	src/support/recycler.h \
 	src/support/result.h \
 	src/support/setting_table.cpp \
 	src/support/settings.cpp \
@@ -142,6 +156,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/thread.cpp \
 	src/support/thread.h \
 	src/support/timer_heap.h \
+	src/support/timer_wheel.h \
 	src/support/valgrind.h \
 	src/support/wakeup.h \
 	src/transport/async_progress.cpp \
@@ -192,7 +207,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/wire/port_address.cpp \
 	src/wire/port_address.h \
 	src/wire/port_list.cpp \
-	src/wire/port_list.h
+	src/wire/port_list.h \
+	src/wire/segment.h
 
 nodist_libibnem_core_la_SOURCES += src/support/build.cpp
 CLEANFILES += src/support/build.cpp
@@ -207,4 +223,4 @@ libibnem_la_SOURCES =
 nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
 libibnem_la_LIBADD = libibnem-core.la
 # Raise the first number whenever include/ibnem changes, so that an older libmpi refuses to load.
-libibnem_la_LDFLAGS = -version-info 2:0:0 -pthread $(SANITIZER_FLAGS)
+libibnem_la_LDFLAGS = -version-info 3:0:0 -pthread $(SANITIZER_FLAGS)

@@ -140,6 +140,7 @@ typedef struct ibnem_config {
   int rank_on_node;  /* spreads ranks over adapters */
   int needs_network; /* so a port that is down is worth waiting for */
   int shares_memory; /* with other ranks, whose messages wake no thread */
+  int remote_ranks;  /* of its group, which decides whether streams begin on datagrams */
 } ibnem_config;
 
 /* Calls that take a message write the reason for a failure there. */
@@ -161,7 +162,7 @@ IBNEM_API const char* ibnem_who(const ibnem_endpoint* endpoint);
 IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value);
 
 /* The one stream between two processes, which either or both may open. It connects at its first
- * send, and until then the peer is only watched. The rank is for messages. */
+ * send. The rank is for messages. */
 IBNEM_API ibnem_stream* ibnem_open(ibnem_endpoint* endpoint, const char* card, int rank,
                                    void* context, char message[IBNEM_MESSAGE_SIZE]);
 /* A further stream, connected at once, for MPI's connect and accept. */
@@ -170,8 +171,11 @@ IBNEM_API ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card
 /* A process that is told when our address changes, and is asked for that of a silent peer. All
  * ranks of a job name the same few, and leave out only themselves. */
 IBNEM_API void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card);
-/* Stops or resumes the watch on a peer that has never been connected. */
-IBNEM_API void ibnem_watch(ibnem_stream* stream, int on);
+/* Says whether anybody waits for the peer, which is probed only then. Returns whether
+ * it stays watched, as it does while a send or a transfer is pending. */
+IBNEM_API int ibnem_watch(ibnem_stream* stream, int on);
+/* Whether a transfer of that size may go by RDMA. If not, keys would be of no use. */
+IBNEM_API int ibnem_offers_rdma(ibnem_stream* stream, size_t bytes);
 /* Whether anything was ever sent on the stream or delivered from it. */
 IBNEM_API int ibnem_carried(ibnem_stream* stream);
 

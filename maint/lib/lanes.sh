@@ -230,7 +230,7 @@ lane_suite() {
     else
         mpich_suite --list fast
     fi
-    for variant in tiny chaos paired; do
+    for variant in tiny chaos paired datagrams hybrid-chaos; do
         if ((${#FULL[@]})); then
             mpich_suite --variant $variant --patience 5 pt2pt coll rma
         else
@@ -243,7 +243,8 @@ lane_suite() {
 lane_scale() {
     build_install
     if ((${#FULL[@]})); then maint/scale; else maint/scale 16; fi
-    count 1 0
+    maint/dense memory
+    count 2 0
 }
 
 lane_slurm() {

@@ -28,14 +28,25 @@ AddressCache::Handle create_handle(AddressCache::Request request) {
 
 }  // namespace
 
+AddressCache::Key AddressCache::key_of(const Request& request) {
+  const ibv_ah_attr& vector = request.vector;
+  Key key{request.port, {}, vector.grh.sgid_index};
+  std::memcpy(std::get<1>(key).data(), vector.grh.dgid.raw, sizeof vector.grh.dgid.raw);
+  return key;
+}
+
+AddressCache::Handle AddressCache::find(const Request& request) const {
+  if (!request.may_block) return create_handle(request);
+  const auto found = entries_.find(key_of(request));
+  return found != entries_.end() ? found->second->handle : nullptr;
+}
+
 void AddressCache::with_handle(const Request& request, std::function<void(const Handle&)> use) {
   if (!request.may_block) {
     if (const Handle handle = create_handle(request)) use(handle);
     return;
   }
-  const ibv_ah_attr& vector = request.vector;
-  Key key{request.port, {}, vector.grh.sgid_index};
-  std::memcpy(std::get<1>(key).data(), vector.grh.dgid.raw, sizeof vector.grh.dgid.raw);
+  const Key key = key_of(request);
   if (entries_.size() >= kMostEntries && !entries_.contains(key)) {
     std::erase_if(entries_, [](const auto& one) { return one.second->waiting.empty(); });
   }

@@ -29,6 +29,8 @@ class AddressCache {
   // Calls `use` with the address's handle: at once, or when it is resolved, or never if that fails
   // or has failed lately.
   void with_handle(const Request& request, std::function<void(const Handle&)> use);
+  // Null unless it can be had with no wait.
+  [[nodiscard]] Handle find(const Request& request) const;
   // A datagram has come from there, so whatever failed before may work now.
   void revive(unsigned port, const wire::Gid& gid);
   // For a port that has changed. A handle holds on to its source GID, and to its adapter.
@@ -47,6 +49,7 @@ class AddressCache {
     std::vector<std::function<void(const Handle&)>> waiting;
   };
 
+  static Key key_of(const Request& request);
   void resolve(const std::shared_ptr<Entry>& entry, bool speculative);
   static void settle(Entry& entry, Handle handle);
   void resolve_deferred();

@@ -34,6 +34,10 @@ class CmChannel {
                                                     const verbs::RcParameters& parameters) {
     return std::make_shared<Transition>(Transition{true, qp.connect(port, parameters)});
   }
+  // The handle of the way back from `port`, at which a datagram has arrived. If it has yet to be
+  // resolved, this returns null, and the datagram is received again when it is.
+  virtual std::shared_ptr<ibv_ah> address_for(const wire::Datagram& datagram,
+                                              const verbs::Port& port) = 0;
   // Times the verbs that go to the firmware. A fake's stands still.
   [[nodiscard]] virtual TimePoint stopwatch() { return {}; }
 };

@@ -32,11 +32,30 @@ void Connection::watching_path(TimePoint now, auto step) {
 
 bool Connection::migrate(TimePoint now) {
   bool moved = false;
-  if (state_ == State::kUp) watching_path(now, [&] { moved = migration_.force(lane_, now); });
+  if (state_ == State::kUp && !on_segments_)
+    watching_path(now, [&] { moved = migration_.force(lane_, now); });
   return moved;
 }
 
+void Connection::probe() const {
+  on_segments_ ? lane_.context.data_path.probe_segments() : lane_.probe();
+}
+
+void Connection::resume(wire::Path path, std::uint32_t epoch) {
+  lane_.take_path(path);
+  lane_.home = path;
+  lane_.epochs.settle(epoch);
+  state_ = State::kUp;
+  attached_ = on_segments_ = has_segment_qp_ = true;
+}
+
 void Connection::drop(State next) {
+  retire_qp();
+  if (lane_.number == 0) lane_.context.data_path.detach_segments();
+  enter(next);
+}
+
+void Connection::retire_qp() {
   PeerContext& context = lane_.context;
   hca::RcQp* const qp = std::exchange(lane_.qp, nullptr);
   if (pending_ && !pending_->transition->done) {
@@ -45,9 +64,8 @@ void Connection::drop(State next) {
     context.cm.time_verbs([&] { context.data_path.retire(*qp); });
   }
   pending_.reset();
-  attached_ = false;
+  attached_ = has_segment_qp_ = false;
   migration_ = {};
-  enter(next);
 }
 
 void Connection::release(wire::Path via) {
@@ -59,24 +77,25 @@ void Connection::release(wire::Path via) {
 
 // A QP that is still in RESET serves any handshake on its adapter, which saves two commands to the
 // firmware whenever both ends connect at once.
-void Connection::begin_handshake(State next, wire::Path path) {
+void Connection::begin_handshake(State next, wire::Path path, bool on_segments) {
   const ConnectionManager& cm = lane_.context.cm;
-  const bool reusable = lane_.qp != nullptr && !attached_ && !pending_ &&
+  const bool reusable = !on_segments && lane_.qp != nullptr && !attached_ && !pending_ &&
                         lane_.qp->verbs().events.failure == nullptr &&
                         lane_.port_generation == cm.generation(lane_.path) &&
                         lane_.port().address.adapter == cm.ports()[path.local].address.adapter;
-  if (reusable) {
-    enter(next);
-  } else {
-    drop(next);
-  }
+  if (!reusable) retire_qp();
+  enter(next);
+  on_segments_ = on_segments;
   lane_.take_path(path);
   // A fresh starting PSN keeps out the late packets of any QP that was told of this number before.
   psn_ = lane_.context.cm.random() & 0xffffff;
 }
 
 void Connection::open(wire::Path path, TimePoint now) {
-  begin_handshake(State::kConnecting, path);
+  const PeerContext& context = lane_.context;
+  begin_handshake(
+      State::kConnecting, path,
+      lane_.number == 0 && !(context.claim.has_place() && context.paths().has_srqs(path)));
   lane_.epochs.propose(lane_.context.leader());
   send_request(now);
 }
@@ -91,11 +110,43 @@ bool Connection::create_qp(hca::Purpose purpose) {
     lane_.qp = qp ? *qp : nullptr;
     obstacle_ = qp ? "" : qp.error().message;
   });
-  if (lane_.qp == nullptr && lane_.number == 0) context.cm.short_of_qps.set(adapter);
   return lane_.qp != nullptr;
 }
 
+std::optional<std::uint32_t> Connection::open_segment_qp() {
+  PeerContext& context = lane_.context;
+  std::optional<std::uint32_t> qpn;
+  context.cm.time_verbs([&] {
+    auto opened = context.data_path.open_segments(lane_.port());
+    if (opened) {
+      qpn = *opened;
+      obstacle_.clear();
+      return;
+    }
+    if (on_segments_) obstacle_ = opened.error().message;
+    if (opened.error().code != EAGAIN) context.cm.short_of_qps.set(lane_.port().address.adapter);
+  });
+  has_segment_qp_ = on_segments_ && qpn;
+  return qpn;
+}
+
+void Connection::attach_segments(const wire::Datagram& peer, TimePoint now) {
+  const PeerContext& context = lane_.context;
+  std::shared_ptr<ibv_ah> handle = context.cm.address_for(peer);
+  if (!handle) return on_attached(Error{"ibv_create_ah failed"}, peer.epoch, now);
+  const verbs::Port& port = lane_.port();
+  const wire::Path path = lane_.path;
+  const wire::PortAddress& to = peer.sender.ports[path.remote];
+  lane_.mtu = std::min(port.address.mtu, to.mtu);
+  on_attached(context.data_path.attach_segments(
+                  {port, verbs::address_vector(port, path.local_bits, to, path.remote_bits),
+                   std::move(handle), peer.qpn, peer.psn, psn_, lane_.mtu},
+                  agree(context.data_path.terms(port), peer.terms), peer.position),
+              peer.epoch, now);
+}
+
 void Connection::connect_qp(const wire::Datagram& peer, TimePoint now) {
+  if (on_segments_) return attach_segments(peer, now);
   const PeerContext& context = lane_.context;
   const Settings& settings = context.cm.settings;
   const wire::Terms terms = agree(context.data_path.terms(lane_.port()), peer.terms);
@@ -123,20 +174,24 @@ void Connection::attach(TimePoint now) {
         context.data_path.attach(*lane_.qp, peer->terms, peer->position,
                                  context.remote.ports()[lane_.path.remote].adapter, peer->epoch);
   }
+  if (status) lane_.report_route();
+  on_attached(status, peer->epoch, now);
+}
+
+void Connection::on_attached(const Status& status, std::uint32_t epoch, TimePoint now) {
   if (!status) {
     obstacle_ = status.error().message;
     drop(lane_.number == 0 ? State::kError : State::kDown);
     return;
   }
   attached_ = true;
-  lane_.epochs.settle(peer->epoch);
-  lane_.report_route();
+  lane_.epochs.settle(epoch);
   if (state_ == State::kAccepting) {
     replies_ = 1;
     send_handshake(Type::kReply, now);
   } else {
     establish(now);
-    context.send(lane_.datagram(Type::kReady, lane_.path));
+    lane_.context.send(lane_.datagram(Type::kReady, lane_.path));
   }
 }
 
@@ -145,15 +200,27 @@ void Connection::send_handshake(Type type, TimePoint now) {
   wire::Datagram handshake = lane_.datagram(type, lane_.path);
   handshake.terms = context.data_path.terms(lane_.port());
   handshake.position = context.data_path.position();
-  handshake.qpn = lane_.qp->verbs().number();
   handshake.psn = psn_;
-  context.send(handshake);
+  handshake.segments = on_segments_;
+  const std::optional<std::uint32_t> qpn =
+      on_segments_ ? open_segment_qp() : lane_.qp->verbs().number();
+  if (qpn) {
+    handshake.qpn = *qpn;
+    handshake.crowded = on_segments_ && context.data_path.crowded(lane_.port());
+    context.send(handshake);
+  }
   context.cm.schedule(backoff_, now);
 }
 
 void Connection::send_request(TimePoint now) {
   using enum hca::Purpose;
-  if (create_qp(lane_.context.recovering ? kEssential : kFirst)) {
+  PeerContext& context = lane_.context;
+  if (!on_segments_ && !create_qp(context.recovering ? kEssential : kFirst) && lane_.number == 0 &&
+      open_segment_qp()) {
+    context.deny_pair();
+    on_segments_ = true;
+  }
+  if (on_segments_ ? open_segment_qp().has_value() : lane_.qp != nullptr) {
     send_handshake(Type::kRequest, now);
   } else {
     backoff_.reset();  // trying our own adapter again sends nothing, so it need not slow down
@@ -168,13 +235,21 @@ void Connection::on_request(const wire::Datagram& request, TimePoint now) {
     send_handshake(Type::kReply, now);
     return;
   }
-  const bool connecting = state_ == State::kConnecting && lane_.qp != nullptr;
+  const bool connecting = state_ == State::kConnecting && equipped();
   const wire::Path path = request.path.mirrored();
   if (!lane_.epochs.admits(request.epoch, connecting) || !context.paths().usable(path)) return;
-  begin_handshake(State::kAccepting, path);
-  if (!create_qp(hca::Purpose::kEssential)) {
-    enter(State::kDown);
-    context.cm.answer(request, Type::kRefuse, wire::Refusal::kBusy);
+  if (!request.segments &&
+      (!context.claim.has_place() || (lane_.number == 0 && !context.paths().has_srqs(path)))) {
+    context.cm.answer(request, Type::kRefuse, wire::Refusal::kNoPair);
+    return;
+  }
+  begin_handshake(State::kAccepting, path, request.segments);
+  if (on_segments_ ? !open_segment_qp() : !create_qp(hca::Purpose::kEssential)) {
+    const bool segments_would_do = !on_segments_ && lane_.number == 0 && open_segment_qp();
+    if (segments_would_do) context.deny_pair();
+    drop(State::kDown);
+    context.cm.answer(request, Type::kRefuse,
+                      segments_would_do ? wire::Refusal::kNoPair : wire::Refusal::kBusy);
     return;
   }
   if (lane_.number == 0 && request.recovers && context.was_up) context.recovering = true;
@@ -196,7 +271,7 @@ void Connection::establish(TimePoint now) {
     lane_.home = lane_.path;
   }
   if (failback_) failback_->on_connected(lane_, now);
-  context.data_path.start(*lane_.qp);
+  on_segments_ ? context.data_path.start_segments() : context.data_path.start(*lane_.qp);
 }
 
 void Connection::on_pong(wire::Path path, TimePoint now) {
@@ -213,7 +288,8 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
     case Type::kReply:
       if (state_ == State::kUp) {
         lane_.context.send(lane_.datagram(Type::kReady, lane_.path));
-      } else if (state_ == State::kConnecting && lane_.qp != nullptr && !pending_) {
+      } else if (state_ == State::kConnecting && equipped() && !pending_ &&
+                 datagram.segments == on_segments_ && datagram.path.mirrored() == lane_.path) {
         connect_qp(datagram, now);
       }
       break;
@@ -227,7 +303,7 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
       break;
     case Type::kProposeAlternate:
     case Type::kAcceptAlternate:
-      if (state_ != State::kUp) break;
+      if (state_ != State::kUp || on_segments_) break;
       watching_path(now, [&] { migration_.receive(lane_, datagram, now); });
       break;
     default:
@@ -236,7 +312,7 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
 }
 
 std::optional<Fault> Connection::take_fault(TimePoint now) {
-  if (state_ != State::kConnecting && lane_.qp == nullptr) return {};
+  if (state_ != State::kConnecting && !equipped()) return {};
   if (lane_.qp != nullptr) {
     verbs::QueuePair::Events& events = lane_.qp->verbs().events;
     if (events.failure != nullptr) return Fault{lane_.number, false, events.failure};
@@ -261,7 +337,7 @@ std::optional<Fault> Connection::take_fault(TimePoint now) {
 
 TimePoint Connection::step_while_up(TimePoint now) {
   TimePoint next = kNever;
-  watching_path(now, [&] { next = migration_.on_timer(lane_, now); });
+  if (!on_segments_) watching_path(now, [&] { next = migration_.on_timer(lane_, now); });
   if (!failback_ && Failback::may_apply(lane_)) failback_ = std::make_unique<Failback>(now);
   if (!failback_) return next;
   next = std::min(next, failback_->step(lane_, now));

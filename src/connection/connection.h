@@ -8,14 +8,18 @@
 
 namespace ibnem::connection {
 
-// One lane of a stream: a succession of queue pairs, each made by a three-way handshake over UD.
+// One lane of a stream: a succession of queue pairs, each made by a three-way handshake over UD. On
+// lane 0 a handshake may begin an epoch of segments instead. Those go on during the next one.
 class Connection {
  public:
   Connection(PeerContext& context, std::uint8_t lane) : lane_{.context = context, .number = lane} {}
 
-  // Retires any QP that has been connected, and proposes a new one under a new epoch.
+  // Retires any QP that has been connected, and proposes a new epoch: with a QP, if the stream has
+  // a place and the path has SRQs.
   void open(wire::Path path, TimePoint now);
-  // Retires any QP.
+  // Takes up an epoch of segments where an earlier object has left it.
+  void resume(wire::Path path, std::uint32_t epoch);
+  // Retires any QP, and stops any segments.
   void drop(State next);
   // Drops the QP, and says so over `via`, so that the peer does not learn of it by a timeout.
   void release(wire::Path via);
@@ -32,16 +36,26 @@ class Connection {
   void note_fault(bool silent) {
     if (failback_) failback_->on_fault(lane_, silent);
   }
+  // Asks for a sign of life, whose lack will be a fault or a silence.
+  void probe() const;
   // Moves to the alternate path, if one is armed.
   bool migrate(TimePoint now);
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] const Lane& lane() const { return lane_; }
   [[nodiscard]] wire::Path path() const { return lane_.path; }
+  // Of the present handshake, or else the last.
+  [[nodiscard]] bool on_segments() const { return on_segments_; }
+  // Whether that handshake has the QP that it needs at this end.
+  [[nodiscard]] bool equipped() const { return lane_.qp != nullptr || has_segment_qp_; }
   // The peer's half of the handshake is here, and our QP is on its way to RTS.
   [[nodiscard]] bool answered() const { return pending_ != nullptr; }
   // Whether it has come up since the last call.
-  bool take_arrival() { return std::exchange(arrived_, false); }
+  bool take_arrival() {
+    const bool arrived = arrived_;
+    arrived_ = false;
+    return arrived;
+  }
   [[nodiscard]] const Note& obstacle() const { return obstacle_; }
   void clear_obstacle() { obstacle_.clear(); }
   flow::Backoff& backoff() { return backoff_; }
@@ -56,8 +70,13 @@ class Connection {
   };
 
   void enter(State next);
-  void begin_handshake(State next, wire::Path path);
+  void retire_qp();
+  void begin_handshake(State next, wire::Path path, bool on_segments);
   bool create_qp(hca::Purpose purpose);
+  // Returns its number.
+  std::optional<std::uint32_t> open_segment_qp();
+  void attach_segments(const wire::Datagram& peer, TimePoint now);
+  void on_attached(const Status& status, std::uint32_t epoch, TimePoint now);
   void connect_qp(const wire::Datagram& peer, TimePoint now);
   void attach(TimePoint now);
   void establish(TimePoint now);
@@ -77,8 +96,10 @@ class Connection {
   std::uint32_t psn_ = 0;
   std::uint8_t replies_ = 0;  // sent in this handshake
   State state_ = State::kDown;
-  bool attached_ = false;  // the QP is connected, and the data path has it
-  bool arrived_ = false;
+  bool attached_ : 1 = false;  // the QP is connected, and the data path has it
+  bool arrived_ : 1 = false;
+  bool on_segments_ : 1 = false;
+  bool has_segment_qp_ : 1 = false;
 };
 
 }  // namespace ibnem::connection

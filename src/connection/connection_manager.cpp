@@ -19,6 +19,8 @@ ConnectionManager::ConnectionManager(const Settings& given, Counters& tally, Log
       random(self.seed),
       group(self.group),
       rank(self.rank),
+      places(flow::PairPlaces::capacity_for(given, self.spare_qps, self.ranks_on_node),
+             self.ranks_on_node, flow::PairPlaces::is_small(given, self.remote_ranks)),
       channel_(channel),
       identity_{self.cookie, wire::tidy_host_name(self.host)},
       ports_(std::move(ports)),
@@ -94,6 +96,12 @@ std::shared_ptr<const Transition> ConnectionManager::connect(
   std::shared_ptr<const Transition> transition;
   time_verbs([&] { transition = channel_.connect(qp, port, parameters); });
   return transition;
+}
+
+std::shared_ptr<ibv_ah> ConnectionManager::address_for(const wire::Datagram& handshake) {
+  const wire::Path path = handshake.path.mirrored();
+  if (!usable(identity_.ports, handshake.sender.ports, path)) return nullptr;
+  return channel_.address_for(handshake, ports_[path.local]);
 }
 
 void ConnectionManager::begin_turn(TimePoint now) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <climits>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "connection/liveness.h"
 #include "connection/path_history.h"
 #include "flow/backoff.h"
+#include "flow/pair_places.h"
 #include "hca/rc_qp.h"
 #include "support/counters.h"
 #include "support/log.h"
@@ -27,6 +29,9 @@ class ConnectionManager {
     std::int32_t rank;
     std::uint64_t seed;  // of PSNs and jitter
     Duration wall_clock_offset{};
+    int spare_qps = INT_MAX;  // beside those for UD
+    int ranks_on_node = 1;
+    int remote_ranks = 0;
   };
   // A QP whose connection dropped it during a transition. It is retired once that is done.
   struct Orphan {
@@ -52,6 +57,9 @@ class ConnectionManager {
 
   std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
                                             const verbs::RcParameters& parameters);
+  // The address handle of the way back, for a handshake of segments. If that is null for now, the
+  // datagram comes again once it is resolved.
+  std::shared_ptr<ibv_ah> address_for(const wire::Datagram& handshake);
 
   // Verbs that go to the firmware queue behind those of the node's other ranks, and meanwhile
   // nothing is sent or read. That time must not count against a peer.
@@ -97,6 +105,7 @@ class ConnectionManager {
   std::int32_t rank;
   // Adapters on which a connection is waiting for a queue pair.
   std::bitset<wire::kMaxAdapters> short_of_qps;
+  flow::PairPlaces places;
   PathHistory history;
   HandshakeGate gate;
   std::vector<Orphan> orphans;

@@ -81,7 +81,7 @@ std::vector<Path> Connector::choices(TimePoint now) const {
   const bool connecting = main_.state() == State::kConnecting;
   const Path current = connecting ? main_.path() : previous_;
   if (connecting && now - kLongestStuck >= stuck_since_) {
-    const bool ours = main_.lane().qp == nullptr;
+    const bool ours = !main_.equipped();
     std::erase_if(paths, [&](Path path) {
       return ours ? map.local[path.local].adapter == map.local[current.local].adapter
                   : map.remote[path.remote].adapter == map.remote[current.remote].adapter;
@@ -138,7 +138,7 @@ TimePoint Connector::step(TimePoint now) {
   if (main_.state() == State::kConnecting) {
     main_.step(now);
     if (main_.state() != State::kConnecting) return now;
-    if (main_.lane().qp == nullptr) on_busy(now);
+    if (!main_.equipped()) on_busy(now);
     const bool stuck = now - kLongestStuck >= stuck_since_;
     const bool retried = main_.backoff().attempts() > retries_searched_;
     if (!search_ && !main_.answered() && (retried || stuck)) begin_search(now);

@@ -11,13 +11,9 @@ constexpr TimePoint kAtOnce{};
 
 }  // namespace
 
-DirectoryEntry& Directory::add(StreamName name, const wire::Identity& remote,
-                               const ibnem_caller& caller, TimePoint now) {
-  DirectoryEntry& entry =
-      entries_.try_emplace(name, plane_, cm_, name, remote, caller, now).first->second;
-  const std::uint32_t id = entry.data_path.stream().id;
-  if (id >= by_id_.size()) by_id_.resize(id + 1);
-  by_id_[id] = &entry;
+PeerEntry& Directory::add(StreamName name, const wire::Identity& remote, const ibnem_caller& caller,
+                          TimePoint now) {
+  PeerEntry& entry = entries_.add(name, remote, caller, now);
   entry.peer.learn(names.ports_of(name.peer_cookie));
   return entry;
 }
@@ -27,29 +23,30 @@ std::uint32_t Directory::last_incarnation(std::uint64_t peer_cookie) const {
   return found == ended_incarnations_.end() ? 0 : found->second;
 }
 
-std::vector<DirectoryEntry*> Directory::streams_with(std::uint64_t peer_cookie) {
-  std::vector<DirectoryEntry*> found;
-  const auto end = entries_.upper_bound({peer_cookie, StreamKind::kPeer, UINT32_MAX});
-  for (auto at = entries_.lower_bound({peer_cookie, StreamKind::kPeer, 0}); at != end; ++at) {
-    found.push_back(&at->second);
-  }
+std::vector<PeerEntry*> Directory::streams_with(std::uint64_t peer_cookie, TimePoint now) {
+  std::vector<PeerEntry*> found = entries_.with_cookie(peer_cookie, now);
+  const auto name_of = [](const PeerEntry* entry) { return entry->peer.context().name; };
+  std::erase_if(found, [&](PeerEntry* entry) { return name_of(entry).kind != StreamKind::kPeer; });
+  std::sort(found.begin(), found.end(), [&](const PeerEntry* a, const PeerEntry* b) {
+    return name_of(a).incarnation < name_of(b).incarnation;
+  });
   return found;
 }
 
-std::uint32_t Directory::highest_incarnation(std::uint64_t peer_cookie) {
-  const std::vector<DirectoryEntry*> live = streams_with(peer_cookie);
+PeerEntry* Directory::find(StreamName name, TimePoint now) {
+  for (PeerEntry* entry : entries_.with_cookie(name.peer_cookie, now)) {
+    if (entry->peer.context().name == name) return entry;
+  }
+  return nullptr;
+}
+
+std::uint32_t Directory::highest_incarnation(std::uint64_t peer_cookie, TimePoint now) {
+  const std::vector<PeerEntry*> live = streams_with(peer_cookie, now);
   return std::max(last_incarnation(peer_cookie),
                   live.empty() ? 0 : live.back()->peer.context().name.incarnation);
 }
 
-void Directory::renumber(DirectoryEntry& entry, std::uint32_t incarnation) {
-  auto node = entries_.extract(entry.peer.context().name);
-  node.key().incarnation = incarnation;
-  entries_.insert(std::move(node));
-  entry.peer.renumber(incarnation);
-}
-
-bool Directory::claim(DirectoryEntry& entry, void* context) {
+bool Directory::claim(PeerEntry& entry, void* context) {
   if (!entry.data_path.adopt(context)) return false;
   entry.claimed = true;
   return true;
@@ -58,11 +55,12 @@ bool Directory::claim(DirectoryEntry& entry, void* context) {
 stream::BoundStream& Directory::open(const wire::Identity& remote, int rank, void* context,
                                      TimePoint now) {
   // The peer may have opened it first.
-  for (DirectoryEntry* entry : streams_with(remote.cookie)) {
+  for (PeerEntry* entry : streams_with(remote.cookie, now)) {
     if (claim(*entry, context)) return entry->data_path.stream();
   }
-  const StreamName name{remote.cookie, StreamKind::kPeer, highest_incarnation(remote.cookie) + 1};
-  DirectoryEntry& entry = add(name, remote, {0, rank, 0, 0}, now);
+  const StreamName name{remote.cookie, StreamKind::kPeer,
+                        highest_incarnation(remote.cookie, now) + 1};
+  PeerEntry& entry = add(name, remote, {0, rank, 0, 0}, now);
   claim(entry, context);
   return entry.data_path.stream();
 }
@@ -70,7 +68,7 @@ stream::BoundStream& Directory::open(const wire::Identity& remote, int rank, voi
 stream::BoundStream& Directory::connect(const wire::Identity& remote, int tag, void* context,
                                         TimePoint now) {
   const StreamName name{remote.cookie, StreamKind::kConnect, ++connects_};
-  DirectoryEntry& entry = add(name, remote, {0, -1, 0, tag}, now);
+  PeerEntry& entry = add(name, remote, {0, -1, 0, tag}, now);
   claim(entry, context);
   return entry.data_path.stream();
 }
@@ -83,28 +81,32 @@ void Directory::receive(const wire::Datagram& datagram, TimePoint now) {
   }
   cm_.begin_turn(now);
   if (wire::is_about_names(datagram.type)) {
-    if (const auto cookie = names.receive(datagram)) pass_on_news(*cookie);
+    if (const auto cookie = names.receive(datagram)) pass_on_news(*cookie, now);
     return;
   }
+  if (datagram.segments && !cm_.address_for(datagram)) return;
   // A stream that the application has just closed must not answer a request.
   if (datagram.type == Type::kRequest) run(now);
   const StreamName name{datagram.sender.cookie, mirrored(datagram.kind), datagram.incarnation};
-  const auto found = entries_.find(name);
-  if (found == entries_.end() || found->second.peer.ended()) {
+  PeerEntry* entry = find(name, now);
+  if (entry == nullptr || entry->peer.ended()) {
     receive_from_stranger(datagram, name, now);
-    return;
-  }
-  DirectoryEntry& entry = found->second;
-  if (datagram.refusal == Refusal::kGone && entry.peer.can_renumber() && entry.claimed) {
-    renumber(entry, highest_incarnation(name.peer_cookie) + 1);
+  } else if (datagram.refusal == Refusal::kGone && entry->peer.can_renumber() && entry->claimed) {
+    entry->peer.renumber(highest_incarnation(name.peer_cookie, now) + 1);
+    step(*entry, now);
   } else {
-    entry.peer.receive(datagram, now);
+    hand_over(*entry, datagram, now);
   }
+}
+
+void Directory::hand_over(PeerEntry& entry, const wire::Datagram& datagram, TimePoint now) {
+  if (datagram.type == Type::kRequest && !datagram.segments) find_place(entry, now);
+  entry.peer.receive(datagram, now);
   step(entry, now);
 }
 
-void Directory::pass_on_news(std::uint64_t peer_cookie) {
-  for (DirectoryEntry* entry : streams_with(peer_cookie)) {
+void Directory::pass_on_news(std::uint64_t peer_cookie, TimePoint now) {
+  for (PeerEntry* entry : streams_with(peer_cookie, now)) {
     entry->peer.learn(names.ports_of(peer_cookie));
     timers_.schedule(*entry, kAtOnce);
   }
@@ -115,7 +117,7 @@ void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName
   const bool gone =
       datagram.resumes || (name.kind == StreamKind::kPeer &&
                            (name.incarnation <= last_incarnation(name.peer_cookie) ||
-                            name.incarnation < highest_incarnation(name.peer_cookie)));
+                            name.incarnation < highest_incarnation(name.peer_cookie, now)));
   const auto refuse = [&](Refusal why) { cm_.answer(datagram, Type::kRefuse, why); };
   switch (datagram.type) {
     case Type::kBye:
@@ -131,35 +133,42 @@ void Directory::receive_from_stranger(const wire::Datagram& datagram, StreamName
   }
   if (gone || datagram.lane != 0) return refuse(Refusal::kGone);
   if (finalizing_) return refuse(Refusal::kFinalizing);
-  if (plane_.unbound() >= kBacklog || entries_.contains(name)) return refuse(Refusal::kBusy);
-  DirectoryEntry* entry = nullptr;
+  if (plane_.unbound() >= kBacklog || find(name, now) != nullptr) return refuse(Refusal::kBusy);
+  PeerEntry* entry = nullptr;
   if (name.kind == StreamKind::kPeer) {
-    for (DirectoryEntry* earlier : streams_with(name.peer_cookie)) {
+    for (PeerEntry* earlier : streams_with(name.peer_cookie, now)) {
       if (earlier->claimed && earlier->peer.can_renumber()) entry = earlier;
     }
   }
   if (entry != nullptr) {
-    renumber(*entry, name.incarnation);
+    entry->peer.renumber(name.incarnation);
   } else {
     entry =
         &add(name, datagram.sender,
              {datagram.group, datagram.rank, name.kind == StreamKind::kAccept, datagram.tag}, now);
   }
-  entry->peer.receive(datagram, now);
-  step(*entry, now);
+  hand_over(*entry, datagram, now);
 }
 
-void Directory::wake(std::uint32_t id) {
-  if (id < by_id_.size() && by_id_[id] != nullptr) timers_.schedule(*by_id_[id], kAtOnce);
+void Directory::schedule_woken(TimePoint now) {
+  for (const std::uint32_t id : std::exchange(woken_, {})) {
+    if (PeerEntry* entry = entries_.find(id, now)) timers_.schedule(*entry, kAtOnce);
+  }
 }
 
 void Directory::wake_all() {
-  for (auto& [name, entry] : entries_) timers_.schedule(entry, kAtOnce);
+  for (PeerEntry* entry : entries_.awake()) timers_.schedule(*entry, kAtOnce);
 }
 
 // May destroy the entry.
-void Directory::step(DirectoryEntry& entry, TimePoint now) {
-  timers_.schedule(entry, std::max(entry.peer.step(now), now + 1ns));
+void Directory::step(PeerEntry& entry, TimePoint now) {
+  TimePoint next = entry.peer.step(now);
+  if (entry.peer.bids() && !entry.peer.ended()) {
+    if (!find_place(entry, now)) entry.peer.deny_place();
+    next = entry.peer.step(now);
+  }
+  timers_.schedule(entry, std::max(next, now + 1ns));
+  if (next == kNever) entries_.let_rest(entry);
   if (!entry.peer.ended()) return;
   timers_.schedule(entry, kNever);
   const StreamName name = entry.peer.context().name;
@@ -167,24 +176,24 @@ void Directory::step(DirectoryEntry& entry, TimePoint now) {
     ended_incarnations_[name.peer_cookie] =
         std::max(name.incarnation, last_incarnation(name.peer_cookie));
   }
-  const std::uint32_t id = entry.data_path.stream().id;
-  if (!entry.data_path.end(entry.peer.cause().c_str())) return;
-  by_id_[id] = nullptr;
-  entries_.erase(name);
+  const std::uint32_t id = entry.id();
+  if (entry.data_path.end(entry.peer.cause().c_str())) entries_.erase(id);
 }
 
 TimePoint Directory::run(TimePoint now) {
   cm_.begin_turn(now);
   for (const std::uint32_t id : plane_.take_notified()) wake(id);
   do {
+    schedule_woken(now);
     while (timers_.next() <= now) step(timers_.first(), now);
-    for (const std::uint32_t id : cm_.gate.admit(now)) wake(id);
-  } while (timers_.next() <= now);
+    woken_ = cm_.gate.admit(now);
+  } while (!woken_.empty());
   retire_orphans();
-  for (unsigned adapter = 0; adapter < wire::kMaxAdapters; ++adapter) {
+  for (unsigned adapter = 0; cm_.short_of_qps.any() && adapter < wire::kMaxAdapters; ++adapter) {
     if (cm_.short_of_qps[adapter]) recycle_qp(adapter, now);
   }
   cm_.short_of_qps.reset();
+  entries_.rest_oldest();
   const TimePoint due = std::min({timers_.next(), cm_.gate.next(), names.step(now)});
   cm_.expect_turn(due);
   return due;
@@ -199,11 +208,34 @@ void Directory::retire_orphans() {
                 });
 }
 
-// The stream that has been idle longest gives up its QPs. Its next packet reconnects it.
+// A free one, or else that of a stream with far less traffic.
+bool Directory::find_place(PeerEntry& bidder, TimePoint now) {
+  if (bidder.peer.take_place(now)) return true;
+  const std::uint32_t heat = bidder.peer.heat(now);
+  if (!cm_.places.may_evict(now)) return false;
+  PeerEntry* coldest = nullptr;
+  std::uint32_t least = UINT32_MAX;
+  for (const std::uint32_t id : cm_.places.candidates()) {
+    PeerEntry* holder = entries_.find(id, now);
+    const std::uint32_t own = holder->peer.heat(now);
+    if (!holder->peer.up() || own >= least) continue;
+    coldest = holder;
+    least = own;
+  }
+  if (coldest == nullptr || !flow::PairPlaces::outranks(heat, least)) return false;
+  coldest->peer.yield_place(now);
+  timers_.schedule(*coldest, kAtOnce);
+  cm_.places.on_eviction(now);
+  return bidder.peer.take_place(now);
+}
+
+// For an adapter that has no QP left even for segments. Of a few streams, the one that has been
+// idle longest gives up its own. Its next packet reconnects it.
 void Directory::recycle_qp(unsigned adapter, TimePoint now) {
-  std::vector<std::pair<TimePoint, DirectoryEntry*>> idle;
-  for (auto& [name, entry] : entries_) {
-    if (const auto since = entry.peer.last_heard_on(adapter)) idle.emplace_back(*since, &entry);
+  std::vector<std::pair<TimePoint, PeerEntry*>> idle;
+  for (const std::uint32_t id : cm_.places.candidates()) {
+    PeerEntry* entry = entries_.find(id, now);
+    if (const auto since = entry->peer.last_heard_on(adapter)) idle.emplace_back(*since, entry);
   }
   std::sort(idle.begin(), idle.end());
   for (const auto& [since, entry] : idle) {

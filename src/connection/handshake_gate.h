@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <vector>
 
 #include "support/clock.h"
@@ -23,6 +24,7 @@ class HandshakeGate {
       leases_.push_back({id, now + kLease});
     } else {
       queue_.push_back(id);
+      queued_.insert(id);
     }
   }
   [[nodiscard]] bool holds_place(std::uint32_t id) const {
@@ -30,9 +32,8 @@ class HandshakeGate {
                        [id](const Lease& lease) { return lease.id == id; });
   }
   void leave(std::uint32_t id) {
-    if (std::erase_if(leases_, [id](const Lease& lease) { return lease.id == id; }) == 0) {
-      std::erase(queue_, id);
-    }
+    std::erase_if(leases_, [id](const Lease& lease) { return lease.id == id; });
+    queued_.erase(id);
   }
 
   // Gives the free places to those that have waited longest, and returns them.
@@ -40,6 +41,7 @@ class HandshakeGate {
     std::erase_if(leases_, [now](const Lease& lease) { return lease.ends <= now; });
     std::vector<std::uint32_t> admitted;
     for (; !queue_.empty() && leases_.size() < kPlaces; queue_.pop_front()) {
+      if (queued_.erase(queue_.front()) == 0) continue;
       leases_.push_back({queue_.front(), now + kLease});
       admitted.push_back(queue_.front());
     }
@@ -56,6 +58,7 @@ class HandshakeGate {
 
   std::vector<Lease> leases_;  // oldest first
   std::deque<std::uint32_t> queue_;
+  std::set<std::uint32_t> queued_;  // those of the queue that have not left
 };
 
 }  // namespace ibnem::connection

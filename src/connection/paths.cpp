@@ -55,8 +55,9 @@ std::vector<Path> ranked(const PathMap& map, auto wanted) {
     const Path leaders = map.leader ? path : path.mirrored();
     // A port that the peer last called dead may be back, so it stays on the list.
     return std::tuple(!map.promising(path), -map.gigabits(path), map.distance(path),
-                      map.local[path.local].ethernet, path.local_bits + path.remote_bits,
-                      path.local + path.remote, leaders.local, leaders.local_bits);
+                      !map.has_srqs(path), map.local[path.local].ethernet,
+                      path.local_bits + path.remote_bits, path.local + path.remote, leaders.local,
+                      leaders.local_bits);
   });
   return paths;
 }

@@ -33,6 +33,10 @@ struct PathMap {
   }
   // Whether it is usable and, as far as we know, the peer can also receive.
   [[nodiscard]] bool promising(wire::Path path) const;
+  // Whether an RC QP on it could carry packets. The path must be usable.
+  [[nodiscard]] bool has_srqs(wire::Path path) const {
+    return !local[path.local].lacks_srq && !remote[path.remote].lacks_srq;
+  }
   // The speed of its slower port.
   [[nodiscard]] std::uint16_t gigabits(wire::Path path) const;
   // The path must be usable.

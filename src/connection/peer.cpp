@@ -14,6 +14,12 @@ constexpr Duration kLeastTenure = 5ms;
 constexpr std::size_t kAnnouncements = 4;
 // A probe by ping tries further paths if the likeliest has not answered in so long.
 constexpr Duration kProbePatience = 100ms;
+// Segments that have had no answer in so many epochs are lost by a path that passes handshakes.
+constexpr unsigned kMostSilences = 3;
+// A handshake for segments asks the name servers after so many requests, and one that nothing waits
+// for ends after so many more.
+constexpr unsigned kRequestsBeforeSeeking = 4;
+constexpr unsigned kIdleRequests = 9;
 
 std::vector<wire::Path> likeliest_paths(const PeerContext& context) {
   std::vector<wire::Path> paths = context.paths().candidates();
@@ -41,6 +47,38 @@ Peer::Peer(PeerContext context, TimePoint now)
       liveness_(now),
       announced_revision_(context_.cm.revision()) {
   context_.data_path.expect_adapters(guess_adapters(context_, now));
+  context_.claim.heat.sample(0, now);
+  const flow::PairPlaces& places = context_.cm.places;
+  using enum stream::RdmaOffer;
+  context_.data_path.stream().rdma_offer =
+      places.capacity() == 0 ? kNone : (places.small_job() ? kAll : kLarge);
+}
+
+Peer::Peer(PeerContext context, const Resting& resting, TimePoint now)
+    : context_(std::move(context)),
+      main_(context_, 0),
+      liveness_(now),
+      announced_revision_(context_.cm.revision()) {
+  context_.was_up = true;
+  context_.claim.heat = resting.heat;
+  main_.resume(resting.path, resting.epoch);
+}
+
+// Its rails' epochs must never start again, and one on a slower network has yet to go back.
+bool Peer::can_rest() const {
+  if (!up() || !main_.on_segments() || context_.name.kind != wire::StreamKind::kPeer ||
+      context_.claim.has_place() || rails_ || closing_ || liveness_.suspect() || silences_ > 1) {
+    return false;
+  }
+  const wire::Path home = main_.lane().home;
+  if (main_.path() == home) return true;
+  const PathMap paths = context_.paths();
+  return paths.gigabits(main_.path()) >= paths.gigabits(home);
+}
+
+Peer::Resting Peer::resting() const {
+  return {context_.name.incarnation, context_.rank, main_.lane().epochs.current(), main_.path(),
+          context_.claim.heat};
 }
 
 bool Peer::can_renumber() const {
@@ -65,12 +103,16 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
   if (main_.state() != State::kDisconnecting && main_.obstacle().empty()) {
     liveness_.on_sign_of_life(context_.cm.attentive(now), context_.cm.recovery_timeout());
   }
+  if (datagram.crowded) {
+    silences_ = 0;
+    liveness_.on_progress(now);
+  }
   switch (datagram.type) {
     case Type::kPing:
       context_.cm.answer(datagram, Type::kPong);
       return;
     case Type::kRefuse:
-      if (datagram.lane == 0) on_refusal(datagram.refusal, now);
+      on_refusal(datagram, now);
       return;
     case Type::kBye:
       context_.cm.answer(datagram, Type::kByeAck);
@@ -124,8 +166,21 @@ void Peer::on_stranger(const wire::Datagram& refusal, TimePoint now) {
   }
 }
 
-void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
+void Peer::on_no_pair(const wire::Datagram& refusal, TimePoint now) {
+  if (refusal.lane != 0) {
+    if (main_.on_segments()) context_.deny_pair();
+  } else if (main_.state() == State::kConnecting && !main_.on_segments() && !main_.answered() &&
+             refusal.epoch == main_.lane().epochs.current()) {
+    context_.deny_pair();
+    main_.open(main_.path(), now);
+  }
+}
+
+void Peer::on_refusal(const wire::Datagram& datagram, TimePoint now) {
   using enum wire::Refusal;
+  const wire::Refusal refusal = datagram.refusal;
+  if (refusal == kNoPair) return on_no_pair(datagram, now);
+  if (datagram.lane != 0) return;
   if (refusal == kBusy) {
     if (liveness_.in_outage()) liveness_.restart_outage(context_.cm.attentive(now));  // it is alive
     if (connector_) connector_->on_busy(now);
@@ -134,6 +189,34 @@ void Peer::on_refusal(wire::Refusal refusal, TimePoint now) {
   } else if (refusal == kGone) {
     give_up("it has closed this connection, or given it up");
   }
+}
+
+void Peer::report_lost_path(wire::Path path, const std::string& cause, TimePoint now) {
+  context_.recovering = true;
+  if (closing_) return;
+  context_.count_fault(path);
+  context_.cm.log.say_limited(
+      concat("lost its path to ", context_.describe(), " (", context_.describe(path), "): ", cause),
+      now);
+}
+
+// The peer may only be stopped, or out of receives. A handshake tells, since it has buffers of its
+// own, and it finds another path if this one is dead.
+std::optional<Fault> Peer::on_silence(bool answered, TimePoint now) {
+  silences_ = answered ? 1 : silences_ + 1;
+  if (!has_work_) {
+    silences_ = 0;
+    main_.drop(State::kDown);
+    liveness_.probe_at_once();
+  } else if (silences_ == kMostSilences) {
+    silences_ = 0;
+    return Fault{0, true, "its datagrams get no answer"};
+  } else {
+    renewing_ = true;
+    silent_path_ = main_.path();
+    main_.open(silent_path_, now);
+  }
+  return {};
 }
 
 // A silent fault is one that no event told of, so that the adapter ran out of retries.
@@ -148,13 +231,7 @@ void Peer::on_main_fault(const Fault& fault, bool silent, TimePoint now) {
       main_.backoff().reset();
     }
     main_.note_fault(silent);
-    if (!closing_) {
-      context_.count_fault(main_.path());
-      context_.cm.log.say_limited(concat("lost its path to ", context_.describe(), " (",
-                                         context_.describe(main_.path()), "): ", fault.cause),
-                                  now);
-    }
-    context_.recovering = true;
+    report_lost_path(main_.path(), fault.cause, now);
   }
   cause_ = fault.cause;
   main_.drop(State::kError);
@@ -164,6 +241,10 @@ void Peer::on_main_fault(const Fault& fault, bool silent, TimePoint now) {
 
 void Peer::on_main_up(TimePoint now) {
   ConnectionManager& cm = context_.cm;
+  if (renewing_ && !main_.path().same_ports(silent_path_)) {
+    report_lost_path(silent_path_, "its datagrams got no answer", now);
+  }
+  renewing_ = false;
   if (!context_.was_up) {
     ++cm.counters.connections;
   } else if (context_.recovering) {
@@ -206,9 +287,8 @@ TimePoint Peer::step(TimePoint now) {
   if (ended_) return kNever;
   // Data may flow on a connection that has just come up, and end the stream before the next step.
   if (main_.take_arrival()) on_main_up(now);
-  if (events.wants_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
-  if (rails_) next = std::min(next, rails_->step(events, now));
-  if (main_.lane().qp != nullptr) {
+  next = std::min(next, progress_pairs(events, now));
+  if (main_.equipped()) {
     const std::uint16_t adapter = 1U << main_.lane().port().address.adapter;
     context_.data_path.expect_adapters(rails_ ? rails_->add_adapters(adapter) : adapter);
   }
@@ -223,15 +303,19 @@ TimePoint Peer::progress_main(const Events& events, TimePoint now) {
   for (const Fault& reported : events.faults) {
     if (reported.lane == 0) fault = reported;
   }
+  if (!fault && events.silent && up() && main_.on_segments()) {
+    fault = on_silence(events.answered, now);
+  }
   if (fault) on_main_fault(*fault, !had_event && fault->path_dead, now);
 
   if (migration_test_due_ || events.migration_test_due) migration_test_due_ = !main_.migrate(now);
 
   const bool wanted = has_work_ || (context_.was_up && main_.state() == State::kError);
-  if (main_.state() == State::kError && !wanted) main_.drop(State::kDown);
+  const bool in_vain = main_.state() == State::kConnecting && main_.on_segments() && !has_work_ &&
+                       main_.backoff().attempts() > kIdleRequests;
+  if (in_vain || (main_.state() == State::kError && !wanted)) main_.drop(State::kDown);
   const State state = main_.state();
-  if (state == State::kConnecting || (wanted && main_.lane().qp == nullptr))
-    return connect_main(now);
+  if (state == State::kConnecting || (wanted && !main_.equipped())) return connect_main(now);
   connector_.reset();
   queued_ = false;
   if (state == State::kDown) return kNever;
@@ -246,6 +330,14 @@ TimePoint Peer::connect_main(TimePoint now) {
   const std::optional<Duration> waited = connector_->pass_gate(now);
   queued_ = !waited;
   if (!waited) return kNever;  // the directory wakes it
+  if (main_.state() != State::kConnecting) {
+    const bool begins_on_pair = context_.cm.places.small_job() &&
+                                context_.data_path.stream().rdma_offer != stream::RdmaOffer::kNone;
+    if (begins_on_pair && !take_place(now)) deny_place();
+  } else if (main_.on_segments() && context_.was_up &&
+             main_.backoff().attempts() > kRequestsBeforeSeeking) {
+    context_.cm.sought.insert(context_.name.peer_cookie);
+  }
   liveness_.excuse(*waited);
   liveness_.begin_outage(context_.cm.attentive(now));
   const TimePoint next = connector_->step(now);
@@ -261,6 +353,57 @@ TimePoint Peer::connect_main(TimePoint now) {
   return now;
 }
 
+// A place is for the main connection's QP, or where that cannot be, for rails alone.
+TimePoint Peer::progress_pairs(Events events, TimePoint now) {
+  PairClaim& claim = context_.claim;
+  const bool on_segments = up() && main_.on_segments();
+  if (main_.state() == State::kDown && !connector_) claim.release_place(context_.cm.places);
+  if (on_segments && claim.has_place() && context_.paths().has_srqs(main_.path())) {
+    context_.deny_pair();
+    events.awaits_pair = false;
+  }
+  if (!claim.has_place()) {
+    if (rails_) rails_->release_all();
+    bids_ = on_segments && (events.awaits_pair || events.earned_pair);
+    return kNever;
+  }
+  if (on_segments && events.awaits_pair && !rails_) rails_ = std::make_unique<Rails>(main_);
+  if (events.wants_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
+  events.wants_rails = events.wants_rails || on_segments;
+  const TimePoint next = rails_ ? rails_->step(events, now) : kNever;
+  const bool rail_is_due =
+      on_segments && rails_ && !rails_->has_state(State::kUp) &&
+      (rails_->has_state(State::kConnecting) || rails_->has_state(State::kAccepting));
+  if (events.awaits_pair && up() && !rail_is_due) {
+    context_.data_path.offer_rdma(stream::RdmaOffer::kAll);
+  }
+  return next;
+}
+
+bool Peer::take_place(TimePoint now) {
+  if (context_.claim.has_place()) return true;
+  if (!context_.claim.take_place(context_.cm.places, context_.data_path)) return false;
+  Counters& counters = context_.cm.counters;
+  counters.rc_peers_peak = context_.cm.places.peak();
+  if (up()) ++counters.pairs_earned;
+  heat(now);  // or its traffic from now on would be spread over all the time before
+  if (bids_ && context_.paths().has_srqs(main_.path())) main_.open(main_.path(), now);
+  bids_ = false;
+  return true;
+}
+
+void Peer::deny_place() {
+  context_.deny_pair();
+  bids_ = false;
+}
+
+void Peer::yield_place(TimePoint now) {
+  context_.deny_pair();
+  if (rails_) rails_->release_all();
+  if (!main_.on_segments()) main_.open(main_.path(), now);
+  ++context_.cm.counters.connections_recycled;
+}
+
 TimePoint Peer::say_goodbye(TimePoint now) {
   if (main_.state() != State::kDisconnecting) {
     if (!context_.was_up && main_.state() == State::kDown) {
@@ -270,6 +413,7 @@ TimePoint Peer::say_goodbye(TimePoint now) {
     connector_.reset();
     if (rails_) rails_->drop_all();
     main_.drop(State::kDisconnecting);
+    context_.claim.release_place(context_.cm.places);
     main_.backoff().reset();
     liveness_.restart_outage(now);  // its clock now times the goodbye
   }
@@ -311,13 +455,15 @@ void Peer::ask_for_ports() const {
 
 TimePoint Peer::probe(const Events& events, TimePoint now) {
   const bool idle = main_.state() == State::kDown && !connector_;
-  // Nobody waits for this peer, so it may exit without being missed.
-  const bool unwatched = idle && !context_.was_up && !events.watched;
-  if (unwatched) {
-    liveness_.end_outage();
-    liveness_.on_heard(now);
+  // Segments that await an acknowledgement have probes of their own.
+  const bool awaited =
+      events.watched || (has_work_ && !main_.on_segments()) || liveness_.suspect() ||
+      (up() ? context_.remote.first_unknown() != wire::kMaxPorts : !idle || !events.bound);
+  if (!idle || !awaited || (probe_search_ && probe_search_->outdated())) probe_search_.reset();
+  if (!awaited) {  // so it may exit without being missed
+    if (idle) liveness_.end_outage();
+    return kNever;
   }
-  if (!idle || unwatched || (probe_search_ && probe_search_->outdated())) probe_search_.reset();
   const ProbeGrid grid = context_.cm.probe_grid();
   if (now >= liveness_.probe_due(grid)) {
     liveness_.on_probe(now);
@@ -325,7 +471,7 @@ TimePoint Peer::probe(const Events& events, TimePoint now) {
       context_.cm.sought.insert(context_.name.peer_cookie);
     }
     if (main_.state() == State::kUp) {
-      main_.lane().probe();
+      main_.probe();
       ask_for_ports();
     } else if (idle && !probe_search_) {
       liveness_.begin_outage(context_.cm.attentive(now));
@@ -340,9 +486,10 @@ TimePoint Peer::probe(const Events& events, TimePoint now) {
 
 TimePoint Peer::enforce_timeout(const Events& events, TimePoint now) {
   ConnectionManager& cm = context_.cm;
-  // With no QP to probe, a peer that is stopped or has finalized looks like one that is lost.
+  // With no RC QP to probe, a peer that is stopped or has finalized looks like one that is lost.
   const bool only_waits =
-      events.bound && !has_work_ && (!context_.was_up || main_.state() == State::kDown);
+      events.bound && !has_work_ &&
+      (!context_.was_up || main_.state() == State::kDown || main_.on_segments());
   if (main_.state() == State::kUp || queued_ || !liveness_.in_outage() || (only_waits && warned_)) {
     return kNever;
   }
@@ -393,7 +540,7 @@ void Peer::give_up(const std::string& cause) {
 }
 
 std::optional<TimePoint> Peer::last_heard_on(unsigned adapter) const {
-  if (main_.state() != State::kUp || main_.lane().port().address.adapter != adapter) return {};
+  if (!up() || main_.on_segments() || main_.lane().port().address.adapter != adapter) return {};
   return liveness_.last_heard();
 }
 
@@ -404,6 +551,7 @@ bool Peer::idle(TimePoint now) const {
 void Peer::give_up_qps() {
   if (rails_) rails_->release_all();
   main_.release(main_.path());
+  context_.claim.release_place(context_.cm.places);
   liveness_.end_outage();
   ++context_.cm.counters.connections_recycled;
 }
@@ -412,6 +560,7 @@ void Peer::end(std::string cause) {
   connector_.reset();
   if (rails_) rails_->drop_all();
   main_.drop(State::kDown);
+  context_.claim.release_place(context_.cm.places);
   cause_ = std::move(cause);
   ended_ = true;
 }

@@ -13,7 +13,17 @@ namespace ibnem::connection {
 // Guarded by the control lock.
 class Peer {
  public:
+  // All that it needs, beside the peer's identity, while can_rest().
+  struct Resting {
+    std::uint32_t incarnation;
+    std::int32_t rank;
+    std::uint32_t epoch;
+    wire::Path path;
+    flow::Heat heat;
+  };
+
   Peer(PeerContext context, TimePoint now);
+  Peer(PeerContext context, const Resting& resting, TimePoint now);
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
 
@@ -30,6 +40,23 @@ class Peer {
   [[nodiscard]] bool idle(TimePoint now) const;
   void give_up_qps();
 
+  // Whether the last step found that it has earned a place among the RC_MAX. Then, and before a
+  // request for a QP, the directory answers with one of the next two, and a step.
+  [[nodiscard]] bool bids() const { return bids_; }
+  // Returns false if none is free.
+  bool take_place(TimePoint now);
+  void deny_place();
+  // For one that is up.
+  void yield_place(TimePoint now);
+  [[nodiscard]] bool up() const { return main_.state() == State::kUp; }
+  std::uint32_t heat(TimePoint now) {
+    return context_.claim.heat.sample(context_.data_path.traffic(), now);
+  }
+
+  // Whether it runs on segments, with nothing to settle.
+  [[nodiscard]] bool can_rest() const;
+  [[nodiscard]] Resting resting() const;
+
   [[nodiscard]] const PeerContext& context() const { return context_; }
   // A stream that has never been up takes on a higher incarnation if its peer has counted further.
   [[nodiscard]] bool can_renumber() const;
@@ -41,12 +68,16 @@ class Peer {
  private:
   void on_pong(wire::Path path, TimePoint now);
   void on_stranger(const wire::Datagram& refusal, TimePoint now);
-  void on_refusal(wire::Refusal refusal, TimePoint now);
+  void on_refusal(const wire::Datagram& refusal, TimePoint now);
+  void on_no_pair(const wire::Datagram& refusal, TimePoint now);
   void on_main_fault(const Fault& fault, bool silent, TimePoint now);
   void on_main_up(TimePoint now);
+  std::optional<Fault> on_silence(bool answered, TimePoint now);
+  void report_lost_path(wire::Path path, const std::string& cause, TimePoint now);
 
   TimePoint progress_main(const Events& events, TimePoint now);
   TimePoint connect_main(TimePoint now);
+  TimePoint progress_pairs(Events events, TimePoint now);
   TimePoint probe(const Events& events, TimePoint now);
   TimePoint enforce_timeout(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
@@ -64,6 +95,10 @@ class Peer {
   Note cause_;                                // of the present outage, or of the end
   [[no_unique_address]] Liveness liveness_;
   std::uint16_t announced_revision_;  // of our ports, as the peer was last told
+  wire::Path silent_path_;            // on which segments have had no answer, while `renewing_`
+  std::uint8_t silences_ : 2 = 0;     // epochs in a row in which none had
+  bool renewing_ : 1 = false;
+  bool bids_ : 1 = false;
   bool has_work_ : 1 = false;
   bool closing_ : 1 = false;
   bool queued_ : 1 = false;  // at the handshake gate

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 
 #include "connection/connection_manager.h"
+#include "connection/pair_claim.h"
 #include "connection/paths.h"
 #include "connection/remote.h"
 #include "stream/data_path.h"
@@ -19,10 +19,6 @@ struct StreamName {
   std::uint32_t incarnation;
 
   bool operator==(const StreamName&) const = default;
-  bool operator<(const StreamName& other) const {
-    return std::tie(peer_cookie, kind, incarnation) <
-           std::tie(other.peer_cookie, other.kind, other.incarnation);
-  }
 };
 
 // What all connections of one stream share: who is at the other end, and how to speak to them.
@@ -33,9 +29,11 @@ struct PeerContext {
   Remote remote;
   std::int32_t rank = -1;  // -1 until known
   std::int32_t tag = 0;
+  [[no_unique_address]] PairClaim claim;
   bool was_up = false;
   bool recovering = false;
 
+  void deny_pair() { claim.deny(cm.places, data_path); }
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
   [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports(), leader()}; }

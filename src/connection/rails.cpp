@@ -197,7 +197,8 @@ void Rails::fill_ports(TimePoint now) {
   const std::uint64_t asked = context_.cm.settings.qps_per_port;
   for (const Path pair : pairs_in_use(true)) {
     if (!paths.promising(pair)) continue;
-    for (unsigned qp = 1; qp < (asked == kAuto ? paths.qps_to_fill(pair) : asked); ++qp) {
+    const unsigned first = main_.on_segments() && pair == main_.path() ? 0 : 1;
+    for (unsigned qp = first; qp < (asked == kAuto ? paths.qps_to_fill(pair) : asked); ++qp) {
       const Path path = paths.for_qp(pair, qp);
       if (!has_failed(path) && lane_is_free(lane_for(paths, path, qp))) open(path, qp, now);
     }
@@ -248,6 +249,11 @@ TimePoint Rails::step(const Events& events, TimePoint now) {
     next = now;  // those just opened have timers
   }
   return std::min({next, extend_at_, ping_failed(now)});
+}
+
+bool Rails::has_state(State state) const {
+  return std::any_of(rails_.begin(), rails_.end(),
+                     [state](const Connection& rail) { return rail.state() == state; });
 }
 
 void Rails::drop_all() {

@@ -9,6 +9,7 @@ namespace ibnem::connection {
 
 // A stream's further connections, over which large reads are striped. They are made when a large
 // message wants them. A broken one is simply dropped, since its reads are repeated on the others.
+// Where an adapter has no SRQ, they are the stream's only RC queue pairs.
 class Rails {
  public:
   // A large message carries an rkey for so many adapters.
@@ -20,6 +21,8 @@ class Rails {
   void on_pong(wire::Path path, TimePoint now);
   // Returns when it next needs to run.
   TimePoint step(const Events& events, TimePoint now);
+  // Whether any is in that state.
+  [[nodiscard]] bool has_state(State state) const;
   void drop_all();
   // Also tells the peer, over the main connection's path.
   void release_all();

@@ -40,7 +40,7 @@ bool Remote::learn(const std::vector<wire::PortAddress>& ports) {
 }
 
 std::vector<wire::PortAddress> Remote::ports() const {
-  wire::Reader reader(std::span(bytes_.get(), size_).subspan(host_size_));
+  wire::Reader reader(bytes().subspan(host_size_));
   return wire::read_ports(reader);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 
 #include "wire/identity.h"
 
@@ -17,6 +18,8 @@ class Remote {
 
   [[nodiscard]] std::vector<wire::PortAddress> ports() const;
   [[nodiscard]] std::string_view host() const;
+  // The host's letters, and then the ports.
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.get(), size_}; }
   // Changes whenever learn() returns true.
   [[nodiscard]] std::uint16_t revision() const { return revision_; }
   // kMaxPorts if all are known.
@@ -25,7 +28,7 @@ class Remote {
  private:
   void store(std::string_view host, const std::vector<wire::PortAddress>& ports);
 
-  std::unique_ptr<std::byte[]> bytes_;  // the host, and then the ports
+  std::unique_ptr<std::byte[]> bytes_;
   std::uint16_t size_ = 0;
   std::uint16_t revision_ = 0;
   std::uint8_t host_size_ = 0;

@@ -11,7 +11,7 @@ enum class State : std::uint8_t {
   kDown,           // no QP, and no need of one
   kConnecting,     // a request is out
   kAccepting,      // a reply is out; the QP may receive but not send
-  kUp,             // the QP carries traffic
+  kUp,             // the QP carries traffic, or segments do
   kError,          // the QP broke, and a new one is due
   kDisconnecting,  // the stream has said goodbye
 };

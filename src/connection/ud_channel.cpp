@@ -28,6 +28,22 @@ void UdChannel::post(const wire::Datagram& datagram, const verbs::Port& from,
                              const AddressCache::Handle& handle) { ud->send(bytes, handle, qpn); });
 }
 
+std::shared_ptr<ibv_ah> UdChannel::address_for(const wire::Datagram& datagram,
+                                               const verbs::Port& port) {
+  const wire::Path path = datagram.path.mirrored();
+  if (qp(path.local) == nullptr) return nullptr;
+  const wire::PortAddress& to = datagram.sender.ports[path.remote];
+  const AddressCache::Request request{
+      ports_[path.local].device, path.local,
+      verbs::address_vector(port, path.local_bits, to, path.remote_bits), to.ethernet, false};
+  if (AddressCache::Handle handle = addresses_.find(request)) return handle;
+  if (request.may_block) {
+    addresses_.with_handle(
+        request, [this, datagram](const AddressCache::Handle&) { resolved_.push_back(datagram); });
+  }
+  return nullptr;
+}
+
 // On RoCE the move to RTR resolves the neighbour again, and blocks if that has just gone.
 std::shared_ptr<const Transition> UdChannel::connect(verbs::QueuePair& qp, const verbs::Port& port,
                                                      const verbs::RcParameters& parameters) {

@@ -31,12 +31,16 @@ class UdChannel final : public CmChannel {
   }
   std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
                                             const verbs::RcParameters& parameters) override;
+  std::shared_ptr<ibv_ah> address_for(const wire::Datagram& datagram,
+                                      const verbs::Port& port) override;
   [[nodiscard]] TimePoint stopwatch() override { return Clock::now(); }
 
   // What has arrived. A datagram that is malformed, or meant for another port, is an empty entry.
   std::vector<std::optional<wire::Datagram>> receive(unsigned port);
   // Sends what waited for an address. Returns the owners of the QPs whose transitions are done.
   std::vector<std::uint32_t> collect();
+  // After collect(): those that address_for() had no handle for, and now has.
+  std::vector<wire::Datagram> take_resolved() { return std::exchange(resolved_, {}); }
   // For an adapter whose QPs must all be destroyed now. collect() must follow.
   void await_transitions(unsigned adapter) { calls_.await(adapter); }
 
@@ -53,6 +57,7 @@ class UdChannel final : public CmChannel {
   AddressCache addresses_{calls_};
   std::vector<Port> ports_;
   std::vector<std::uint32_t> connected_;
+  std::vector<wire::Datagram> resolved_;
 };
 
 }  // namespace ibnem::connection

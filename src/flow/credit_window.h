@@ -23,6 +23,10 @@ class SendWindow {
   std::uint32_t take() { return next_++; }
   [[nodiscard]] std::uint32_t sent() const { return next_; }
 
+  [[nodiscard]] bool is_acknowledged(std::uint32_t sequence) const {
+    return lead(sequence, acked_) < 0;
+  }
+
   // False for counters that no honest peer could state. Old ones are merely ignored.
   [[nodiscard]] bool plausible(std::uint32_t received, std::uint32_t consumed) const {
     return lead(received, next_) <= 0 && lead(consumed, received) <= 0;
@@ -98,12 +102,12 @@ class ReceiveWindow {
   [[nodiscard]] std::uint32_t consumed() const { return consumed_; }
 
  private:
-  std::uint32_t size_ = 0;
-  std::uint32_t batch_ = 1;
   std::uint32_t received_;
   std::uint32_t consumed_;
   std::uint32_t told_received_;
   std::uint32_t told_consumed_;
+  std::uint16_t size_ = 0;
+  std::uint16_t batch_ = 1;
   bool requested_ = false;
 };
 

@@ -8,20 +8,22 @@
 namespace ibnem::hca {
 namespace {
 
-constexpr std::uint32_t kWantedInline = 220;  // fills mlx5's 256-byte work request
+constexpr std::uint32_t kWantedInline = 220;         // fills mlx5's 256-byte work request
+constexpr std::uint32_t kWantedSegmentInline = 188;  // likewise for UD
 // Entries that unsignaled requests, bare acknowledgements and probes may hold.
 constexpr std::uint32_t kSpareEntries = 16;
 constexpr std::uint32_t kRailDepth = RcQp::kMostRdma + kSpareEntries;
-// Some kernels never say that a QP has taken its last receive.
-constexpr Duration kLongestFlush = 200ms;
+// A QP's own receive queue has no limit event, and so is kept fuller from the start.
+constexpr std::uint32_t kFullerWithNoSrq = 4;
 
 flow::FillLevel fill_level(const ibv_device_attr& limits, const Settings& settings,
                            const MemoryPlan& plan) {
-  const std::uint64_t capacity =
-      std::min<std::uint64_t>({settings.srq_max_size, plan.receive.capacity(),
-                               static_cast<std::uint64_t>(limits.max_srq_wr),
-                               static_cast<std::uint64_t>(limits.max_cqe / 2)});
-  return flow::FillLevel(settings.srq_size, settings.srq_limit,
+  const bool has_srq = limits.max_srq != 0;
+  const std::uint64_t capacity = std::min<std::uint64_t>(
+      {settings.srq_max_size, plan.receive.capacity(),
+       static_cast<std::uint64_t>(has_srq ? limits.max_srq_wr : limits.max_qp_wr),
+       static_cast<std::uint64_t>(limits.max_cqe / 2)});
+  return flow::FillLevel(settings.srq_size * (has_srq ? 1 : kFullerWithNoSrq), settings.srq_limit,
                          std::max<std::uint64_t>(capacity, 2));
 }
 
@@ -50,6 +52,7 @@ Hca::Hca(unsigned index, std::shared_ptr<verbs::Device> device, const Settings& 
          const MemoryPlan& plan, DataMutex& mutex, const EventFd& service)
     : index_(index),
       name_(device->name()),
+      has_srq_(device->limits().max_srq != 0),
       send_depth_(send_depth(device->limits(), plan)),
       mutex_(mutex),
       service_(service),
@@ -91,8 +94,8 @@ Status Hca::open_queues() {
     const DataGuard guard(mutex_);
     attributes.attr.max_wr = srq.level.capacity();
   }
-  srq_handle_.reset(ibv_create_srq(device_->domain(), &attributes));
-  if (!srq_handle_) return verbs::last_error("ibv_create_srq");
+  if (has_srq_) srq_handle_.reset(ibv_create_srq(device_->domain(), &attributes));
+  if (has_srq_ && !srq_handle_) return verbs::last_error("ibv_create_srq");
   cq_ = std::move(*cq);
   state_ = State::kOpen;
   queues_failed_ = false;
@@ -150,7 +153,8 @@ Result<RcQp*> Hca::create_qp(Purpose purpose) {
   wanted.srq = srq_handle_.get();
   const bool rail = purpose == Purpose::kRail;
   const std::uint32_t depth = rail ? std::min(kRailDepth, send_depth_) : send_depth_;
-  wanted.cap = {depth, 0, 1, 0, rail ? 0 : kWantedInline};
+  const std::uint32_t receives = has_srq_ ? 0 : 1;  // none is ever posted
+  wanted.cap = {depth, receives, 1, receives, rail ? 0 : kWantedInline};
   wanted.qp_type = IBV_QPT_RC;
   auto created = verbs::QueuePair::create(device_, wanted);
   if (!created) return created.error();
@@ -158,6 +162,58 @@ Result<RcQp*> Hca::create_qp(Purpose purpose) {
   RcQp& qp = qps.insert(std::make_unique<RcQp>(std::move(*created), depth, budget_));
   qp.route.adapter = index_;
   return &qp;
+}
+
+Result<SegmentQp::Verbs> Hca::create_segment_verbs(const verbs::Port& port, std::uint32_t depth) {
+  auto headers = memory::PinnedPages::create(SegmentQp::pinned_bytes(), {device_});
+  if (!headers) return headers.error();
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = wanted.recv_cq = cq_->get();
+  wanted.srq = srq_handle_.get();
+  wanted.cap = {depth, 0, 2, has_srq_ ? 0U : 1U, kWantedSegmentInline};
+  wanted.qp_type = IBV_QPT_UD;
+  if (!has_srq_) {
+    const DataGuard guard(mutex_);
+    wanted.cap.max_recv_wr = srq.level.capacity();
+  }
+  auto qp = verbs::QueuePair::create(device_, wanted);
+  if (!qp) return qp.error();
+  if (auto status = (*qp)->start_datagrams(port); !status) return status.error();
+  return SegmentQp::Verbs{{}, std::move(*headers), std::move(*qp)};
+}
+
+Result<SegmentQp*> Hca::segment_qp(const verbs::Port& port) {
+  if (state_ != State::kOpen) return Error{concat(name_, " has failed")};
+  SegmentQp* qp = nullptr;
+  {
+    const DataGuard guard(mutex_);
+    for (const auto& known : segment_qps) {
+      if (known->port_number == port.number) qp = known.get();
+    }
+    if (qp == nullptr) {
+      qp = segment_qps.emplace_back(std::make_unique<SegmentQp>(index_, port.number, srq, budget_))
+               .get();
+    }
+    if (qp->state() == SegmentQp::State::kOpen) return qp;
+    if (qp->state() != SegmentQp::State::kClosed) {
+      return Error{concat("the UD queue pair of ", port.name, " is being replaced"), EAGAIN};
+    }
+  }
+  const auto depth = std::min<std::uint32_t>(SegmentQp::kDepth, device_->limits().max_qp_wr);
+  auto created = create_segment_verbs(port, depth);
+  if (!created) return created.error();
+  const DataGuard guard(mutex_);
+  qp->open(std::move(*created), depth);
+  if (!has_srq_) srq.post_to(qp->verbs().get());
+  refill();
+  return qp;
+}
+
+void Hca::fail_segment_qp(std::uint8_t port_number) {
+  const DataGuard guard(mutex_);
+  for (const auto& qp : segment_qps) {
+    if (qp->port_number == port_number) qp->fail();
+  }
 }
 
 void Hca::retire(RcQp& qp, bool was_connected) {

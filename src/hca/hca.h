@@ -13,7 +13,7 @@
 
 namespace ibnem::hca {
 
-// One adapter: its device, CQ, SRQ, receive buffers and RC queue pairs.
+// One adapter: its device, CQ, SRQ, receive buffers and the queue pairs that use them.
 class Hca {
  public:
   enum class State {
@@ -21,6 +21,8 @@ class Hca {
     kOpen,
     kFailed,  // until it is repaired
   };
+  // Some kernels never say that a QP has taken its last receive.
+  static constexpr Duration kLongestFlush = 200ms;
   struct Retired {
     RcQp* qp;
     TimePoint destroy_by;  // whether or not it has flushed
@@ -31,6 +33,7 @@ class Hca {
 
   [[nodiscard]] unsigned index() const { return index_; }
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool has_srq() const { return has_srq_; }
   // Whether a verb or an event has shown that the CQ or the SRQ must be made anew.
   [[nodiscard]] bool queues_failed() const { return queues_failed_; }
   void fail_queues() { queues_failed_ = true; }
@@ -38,7 +41,7 @@ class Hca {
   // The data path. While the queues are out of use, it finds nothing and posts nothing.
   [[nodiscard]] bool polling() const REQUIRES(data_lock) { return polled_ != nullptr; }
   [[nodiscard]] bool srq_needs_arming() const REQUIRES(data_lock) {
-    return polling() && !srq.limit_armed && !srq.below_limit();
+    return has_srq_ && polling() && !srq.limit_armed && !srq.below_limit();
   }
   // Returns how many completions it has written.
   int poll(std::span<ibv_wc> completions) REQUIRES(data_lock) {
@@ -53,6 +56,13 @@ class Hca {
   void arm_cq_for_solicited() REQUIRES(data_lock);
   void on_cq_event() REQUIRES(data_lock) { armed_for_all_ = false; }
   void refill() REQUIRES(data_lock);
+  // Null if the completion is of an RC QP.
+  [[nodiscard]] SegmentQp* segment_qp_of(const ibv_wc& completion) const REQUIRES(data_lock) {
+    for (const auto& qp : segment_qps) {
+      if (qp->reported(completion)) return qp.get();
+    }
+    return nullptr;
+  }
   [[nodiscard]] std::uint32_t cq_size() const { return cq_size_; }
 
   // Null from a fatal error until the adapter is back.
@@ -80,10 +90,17 @@ class Hca {
   Result<RcQp*> create_qp(Purpose purpose) REQUIRES(control_lock) EXCLUDES(data_lock);
   void retire(RcQp& qp, bool was_connected) REQUIRES(control_lock) EXCLUDES(data_lock);
   std::vector<Retired> retired GUARDED_BY(control_lock);
+  Result<SegmentQp*> segment_qp(const verbs::Port& port) REQUIRES(control_lock) EXCLUDES(data_lock);
+  // For a port that has changed. Its streams find out when they next send.
+  void fail_segment_qp(std::uint8_t port_number) EXCLUDES(data_lock);
 
  private:
+  Result<SegmentQp::Verbs> create_segment_verbs(const verbs::Port& port, std::uint32_t depth)
+      REQUIRES(control_lock) EXCLUDES(data_lock);
+
   const unsigned index_;
   const std::string name_;
+  const bool has_srq_;
   const std::uint32_t send_depth_;
   DataMutex& mutex_;
   const EventFd& service_;  // of the thread that sleeps on its CQ
@@ -108,6 +125,8 @@ class Hca {
 
  public:
   IdTable<RcQp> qps GUARDED_BY(data_lock);
+  // One for each port that has had segments. Only a holder of the control lock adds one.
+  std::vector<std::unique_ptr<SegmentQp>> segment_qps GUARDED_BY(data_lock);
 };
 
 }  // namespace ibnem::hca

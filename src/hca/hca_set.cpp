@@ -37,6 +37,17 @@ void HcaSet::retire(RcQp& qp, bool was_connected) {
   hcas_[qp.route.adapter]->retire(qp, was_connected);
 }
 
+Result<SegmentQp*> HcaSet::segment_qp(const verbs::Port& port) {
+  Hca& hca = *hcas_[port.address.adapter];
+  if (hca.state() == Hca::State::kStandby) {
+    if (auto status = open(hca); !status) return status.error();
+  }
+  auto qp = hca.segment_qp(port);
+  const DataGuard guard(mutex_);
+  peak_ = std::max(peak_, pinned_bytes());
+  return qp;
+}
+
 wire::Terms HcaSet::terms(const verbs::Port& port) const {
   const ibv_device_attr& limits = hcas_[port.address.adapter]->device()->limits();
   const int depth = std::min({kReadDepth, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
@@ -171,7 +182,12 @@ bool HcaSet::could_shrink() const {
 
 std::uint64_t HcaSet::pinned_bytes() const {
   std::uint64_t bytes = plan_.cm_bytes + send_pool_.vbufs().pinned_bytes();
-  for (const auto& hca : hcas_) bytes += hca->srq.pool.pinned_bytes();
+  for (const auto& hca : hcas_) {
+    bytes += hca->srq.pool.pinned_bytes();
+    for (const auto& qp : hca->segment_qps) {
+      if (qp->state() != SegmentQp::State::kClosed) bytes += SegmentQp::pinned_bytes();
+    }
+  }
   return bytes;
 }
 

@@ -21,6 +21,7 @@ class HcaSet final : public QpSource {
 
   Result<RcQp*> create_qp(unsigned adapter, Purpose purpose) override REQUIRES(control_lock);
   void retire(RcQp& qp, bool was_connected) override REQUIRES(control_lock);
+  Result<SegmentQp*> segment_qp(const verbs::Port& port) override REQUIRES(control_lock);
   [[nodiscard]] wire::Terms terms(const verbs::Port& port) const override REQUIRES(control_lock);
 
   // Registers the pools with an adapter in standby, and makes its CQ and SRQ. Its first QP does so.

@@ -2,6 +2,7 @@
 
 #include <bitset>
 
+#include "hca/segment_qp.h"
 #include "hca/send_pool.h"
 #include "hca/ud_qp.h"
 #include "support/system.h"
@@ -20,11 +21,16 @@ std::uint64_t count_cm_bytes(const verbs::Selection& selection) {
   return selection.ports.size() * UdQp::pinned_bytes();
 }
 
+// Each is registered with its own adapter alone.
+std::uint64_t count_port_bytes(const verbs::Selection& selection) {
+  return count_cm_bytes(selection) + selection.ports.size() * SegmentQp::pinned_bytes();
+}
+
 // Nothing if some pool would be too small to work.
 std::optional<MemoryPlan> divide(std::uint64_t cap, const Settings& settings,
                                  const verbs::Selection& selection, unsigned registrations) {
   const std::uint64_t cm_bytes = count_cm_bytes(selection);
-  const std::uint64_t half = (cap - std::min(cap, cm_bytes)) / 2;
+  const std::uint64_t half = (cap - std::min(cap, count_port_bytes(selection))) / 2;
   const std::uint64_t each = half / selection.devices.size();
   if (memory::PoolShape::fit(settings.vbuf_size, each).capacity() < kLeastBuffers) return {};
   // The receive slabs are small enough for every adapter to have two.
@@ -52,8 +58,7 @@ Result<MemoryPlan> MemoryPlan::make(const Settings& settings, std::uint64_t lock
                                     const verbs::Selection& selection) {
   const unsigned adapters = count_registrations(selection);
   const bool automatic = settings.pinned_max == kAuto;
-  // A port's datagram buffers are registered with its own adapter alone.
-  const std::uint64_t uncharged = count_cm_bytes(selection) * (adapters - 1);
+  const std::uint64_t uncharged = count_port_bytes(selection) * (adapters - 1);
   const std::uint64_t affordable = locked_limit / (1 + adapters) + uncharged / (1 + adapters);
   const std::uint64_t cap = automatic ? std::min(kDefaultCap, affordable) : settings.pinned_max;
   if (auto plan = divide(cap, settings, selection, adapters)) {

@@ -6,7 +6,8 @@
 namespace ibnem::hca {
 
 // The receives of one adapter's SRQ. The queue is created at full capacity, since most adapters
-// cannot resize one; what follows the load is how many receives are posted.
+// cannot resize one; what follows the load is how many receives are posted. On an adapter with no
+// SRQ they go to the queue of its one UD QP for segments.
 class Srq {
  public:
   Srq(unsigned adapter, memory::PoolShape shape, flow::FillLevel fill)
@@ -15,6 +16,8 @@ class Srq {
   // Posts to `queue` from now on, which may be null. The old queue's receives go back to the pool,
   // so no QP may still be using it.
   void replace_queue(ibv_srq* queue);
+  // For an adapter with no SRQ. With null it only stops posting, and replace_queue() must follow.
+  void post_to(ibv_qp* qp) { qp_ = qp; }
 
   // Accounts for a receive that a completion has consumed.
   void take(memory::Vbuf& vbuf) {
@@ -39,6 +42,7 @@ class Srq {
 
  private:
   ibv_srq* queue_ = nullptr;
+  ibv_qp* qp_ = nullptr;
   unsigned adapter_;
   std::uint32_t posted_ = 0;
 };

@@ -7,7 +7,7 @@
 namespace ibnem::hca {
 
 std::size_t UdQp::pinned_bytes() {
-  return memory::PinnedPages::round_up((kReceives + kSends) * kBufferSize);
+  return memory::PinnedPages::round_up(offset_of(kReceives + kSends));
 }
 
 Result<std::unique_ptr<UdQp>> UdQp::create(const std::shared_ptr<verbs::Device>& device,
@@ -89,8 +89,9 @@ void UdQp::reap() {
     } else if (id.kind() == WrId::Kind::kDatagramSend) {
       sending_[id.buffer() - kReceives].reset();
     } else {
-      const std::size_t bytes = std::clamp<std::size_t>(completion.byte_len, kGrhSize, kBufferSize);
-      inbox_.emplace_back(buffer_at(id.buffer()) + kGrhSize, buffer_at(id.buffer()) + bytes);
+      const std::size_t bytes =
+          std::clamp<std::size_t>(completion.byte_len, wire::kGrhSize, kBufferSize);
+      inbox_.emplace_back(buffer_at(id.buffer()) + wire::kGrhSize, buffer_at(id.buffer()) + bytes);
       broken_ = !post_receive(id.buffer());
     }
   }

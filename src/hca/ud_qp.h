@@ -9,11 +9,12 @@
 #include "verbs/completion_queue.h"
 #include "verbs/queue_pair.h"
 #include "wire/datagram.h"
+#include "wire/segment.h"
 
 namespace ibnem::hca {
 
-// One port's UD queue pair, with a CQ and buffers of its own so that no load on the SRQ can hold
-// up a handshake.
+// One port's UD queue pair for handshakes, with a CQ and buffers of its own so that no load on the
+// SRQ can hold up a handshake.
 class UdQp {
  public:
   static Result<std::unique_ptr<UdQp>> create(const std::shared_ptr<verbs::Device>& device,
@@ -34,12 +35,15 @@ class UdQp {
 
  private:
   static constexpr unsigned kReceives = 64;
-  static constexpr unsigned kSends = 32;
-  static constexpr std::size_t kGrhSize = sizeof(ibv_grh);
-  static constexpr std::size_t kBufferSize = kGrhSize + wire::kMaxDatagram;
+  static constexpr unsigned kSends = 25;  // as many as fill up nine pages
+  static constexpr std::size_t kBufferSize = wire::kGrhSize + wire::kMaxDatagram;
 
+  // The receives come first. A send needs no room for a routing header.
+  static std::size_t offset_of(std::size_t index) {
+    return index * wire::kMaxDatagram + std::min<std::size_t>(index, kReceives) * wire::kGrhSize;
+  }
   [[nodiscard]] std::byte* buffer_at(std::size_t index) const {
-    return pages_->data() + index * kBufferSize;
+    return pages_->data() + offset_of(index);
   }
   [[nodiscard]] ibv_sge segment(std::size_t index, std::size_t bytes) const;
   Status post_receive(std::size_t index);

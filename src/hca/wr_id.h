@@ -31,7 +31,8 @@ class WrId {
 
   // Of kReceive.
   [[nodiscard]] memory::Vbuf& vbuf() const { return *reinterpret_cast<memory::Vbuf*>(bits_); }
-  // Of kSend, kRead and kWrite. The serial counts the requests of one send queue.
+  // Of kSend, kRead and kWrite. The serial counts the requests of one send queue, and a segment has
+  // one too.
   [[nodiscard]] std::uint32_t qp_id() const {
     return static_cast<std::uint32_t>(bits_) >> kKindBits;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -83,6 +84,26 @@ class VbufPool {
     --available_;
     if constexpr (kPoison) unpoison(*vbuf);
     return vbuf;
+  }
+
+  // Acquires so many, and passes each to `use`, which must leave its `next` alone.
+  void acquire_each(std::uint32_t count, auto use) {
+    IBNEM_ASSERT(available_ >= count);
+    available_ -= count;
+    while (count != 0) {
+      while (slabs_[lowest_]->free == nullptr) ++lowest_;
+      Slab& slab = *slabs_[lowest_];
+      const std::uint32_t taken = std::min(count, shape_.per_slab - slab.in_use);
+      Vbuf* vbuf = slab.free;
+      for (std::uint32_t left = taken; left != 0; --left, vbuf = vbuf->next) {
+        if constexpr (kPoison) unpoison(*vbuf);
+        use(*vbuf, slab);
+      }
+      slab.free = vbuf;
+      slab.touched = true;
+      slab.in_use += taken;
+      count -= taken;
+    }
   }
 
   void release(Vbuf* vbuf) {

@@ -1,6 +1,7 @@
 if BUILD_NEMESIS_NETMOD_IB
 
 mpi_core_sources += \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_awaited.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_callbacks.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_coll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_endpoint.c \

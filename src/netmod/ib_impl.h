@@ -15,12 +15,13 @@
 #define IB_DIRECT_IN_A_ROW 64
 
 typedef struct {
-  ibnem_stream* stream;  /* null until first use, and again after it has ended */
-  MPIR_Request* waiting; /* requests that only a word from the peer can complete */
-  bool by_connect;       /* the connecting side's temporary VC */
-  bool listed_unwatched;
-  int receives_posted; /* counted only until the stream carries something */
-  MPIDI_VC_t* next_unwatched;
+  ibnem_stream* stream;     /* null until first use, and again after it has ended */
+  MPIR_Request* waiting;    /* requests that only a word from the peer can complete */
+  bool by_connect;          /* the connecting side's temporary VC */
+  unsigned expected_in;     /* the latest look that found a receive or a window for it */
+  int keys_asked;           /* requests that have had no answer */
+  MPIDI_VC_t* next_listed;  /* among those that may be waited for */
+  MPIDI_VC_t** listed_link; /* what points to it there, or null */
   int flows_held;
   unsigned awaited_in;                 /* the latest review that found a receive for it */
   struct MPID_nem_ib_spilled* spilled; /* the oldest first */
@@ -115,6 +116,27 @@ void MPID_nem_ib_advance_send(MPIR_Request* send, MPI_Aint count, MPI_Datatype d
 /* MPID_Irecv for a message of any size. */
 __typeof__(MPID_Irecv) MPID_nem_ib_irecv;
 
+/* ib_watch.c */
+/* It has no hooks, and marks a VC as ours. */
+extern MPIDI_Comm_ops_t MPID_nem_ib_comm_ops;
+
+/* Faster than ib_serves, and false if another netmod runs. */
+static inline bool ib_is_ours(const MPIDI_VC_t* vc) {
+  return vc->comm_ops == &MPID_nem_ib_comm_ops;
+}
+
+/* The head of ch3's queue of posted receives, which it keeps to itself. */
+extern MPIR_Request* MPID_nem_ib_posted;
+
+static inline void ib_note_unposted(const MPIR_Request* receive) {
+  if (MPID_nem_ib_posted == receive) MPID_nem_ib_posted = receive->next;
+}
+
+/* The VCs that may be waited for. */
+extern MPIDI_VC_t* MPID_nem_ib_listed;
+void MPID_nem_ib_list(MPIDI_VC_t* vc);
+void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
+
 /* ib_stream.c */
 int MPID_nem_ib_open(MPIDI_VC_t* vc);
 int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc);
@@ -132,27 +154,6 @@ void MPID_nem_ib_notice_cancel(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
 void MPID_nem_ib_notice_answer(MPIDI_VC_t* vc, const MPIDI_CH3_Pkt_t* packet);
 int MPID_nem_ib_fail_request(MPIDI_VC_t* vc, MPIR_Request* request);
 int MPID_nem_ib_fail_waiting(MPIDI_VC_t* vc);
-
-/* ib_watch.c */
-/* A VC of ours always has one of these: the second once its peer has been heard from. */
-extern MPIDI_Comm_ops_t MPID_nem_ib_comm_ops[2];
-
-/* Faster than ib_serves, and false if another netmod runs. */
-static inline bool ib_is_ours(const MPIDI_VC_t* vc) {
-  return (uintptr_t)vc->comm_ops - (uintptr_t)MPID_nem_ib_comm_ops < sizeof MPID_nem_ib_comm_ops;
-}
-
-/* The head of ch3's queue of posted receives, which it keeps to itself. */
-extern MPIR_Request* MPID_nem_ib_posted;
-
-static inline void ib_note_unposted(const MPIR_Request* receive) {
-  if (MPID_nem_ib_posted == receive) MPID_nem_ib_posted = receive->next;
-}
-
-extern MPIDI_VC_t* MPID_nem_ib_unwatched;
-void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc);
-void MPID_nem_ib_watch_silent_sources(void);
-void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
 
 /* ib_hold.c */
 /* The requests that a held sender leaves to the application and to other senders. With fewer left,
@@ -255,6 +256,7 @@ typedef struct MPID_nem_ib_window {
   int open;
   MPIDI_VC_t* lost;               /* a target that has failed, until a call has reported it */
   MPID_nem_ib_target_t** targets; /* by rank; each is made on first use */
+  bool stalled;                   /* it was found waiting, and no call has synchronized it since */
   void* regions;                  /* what peers may reach here, as a tsearch tree */
   UT_hash_handle hh;
 } MPID_nem_ib_window_t;
@@ -328,6 +330,10 @@ int MPID_nem_ib_vc_terminate(MPIDI_VC_t* vc);
 ibnem_binding MPID_nem_ib_bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
                                void** context);
 void MPID_nem_ib_ended(void* context, const char* cause);
+
+/* ib_awaited.c */
+/* Cheap enough to call often. */
+void MPID_nem_ib_watch_awaited(void);
 
 /* ib_poll.c */
 int MPID_nem_ib_poll(int blocking);

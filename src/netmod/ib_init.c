@@ -27,7 +27,7 @@ static int finalize(void) {
   MPID_nem_ib_free_windows();
   MPID_nem_ib_endpoint = NULL;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;
-  MPID_nem_ib_local_closes = MPID_nem_ib_unwatched = NULL;
+  MPID_nem_ib_local_closes = MPID_nem_ib_listed = NULL;
   return MPI_SUCCESS;
 }
 

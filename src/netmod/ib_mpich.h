@@ -615,6 +615,19 @@ static inline bool ib_a_window_waits(void) {
   return false;
 }
 
+/* Whether it lacks a word of members that need not be its targets. */
+static inline bool ib_waits_for_members(const MPIR_Win* window) {
+  const int access = window->states.access_state;
+  return window->at_completion_counter != 0 || window->outstanding_acks != 0 ||
+         access == MPIDI_RMA_FENCE_ISSUED || access == MPIDI_RMA_PSCW_ISSUED ||
+         access == MPIDI_RMA_LOCK_ALL_ISSUED;
+}
+
+/* The ranks that a window has something under way with are in the lists of its slots. */
+static inline MPIDI_RMA_Target_t* ib_first_target(const MPIR_Win* window, int slot) {
+  return window->slots[slot].target_list_head;
+}
+
 /* Null unless the window has something under way with that rank. */
 static inline MPIDI_RMA_Target_t* ib_find_target(MPIR_Win* window, int rank) {
   MPIDI_RMA_Target_t* target = NULL;

@@ -25,6 +25,7 @@ static __attribute__((noinline)) void deliver_to_ch3(MPIDI_VC_t* vc, char* data,
   in_ch3_handler = true;
   MPID_nem_ib_defer_error(MPID_nem_handle_pkt(vc, data, (intptr_t)bytes));
   in_ch3_handler = false;
+  if (vc->ch.recv_active != NULL) MPID_nem_ib_list(vc);
   if (is_message && MPID_nem_ib_last_unexpected != NULL) {
     MPID_nem_ib_count_unexpected(vc, MPID_nem_ib_last_unexpected);
   }
@@ -104,7 +105,7 @@ static __attribute__((noinline)) int slow_path(int blocking, int64_t sleep, bool
     if (for_threads) ib_retake_mpich();
   }
   if (look_around && MPID_nem_ib_lock_is_ours) MPID_nem_ib_drop_needless_lock();
-  if (look_around || sleep != 0) MPID_nem_ib_watch_silent_sources();
+  if (look_around || sleep != 0) MPID_nem_ib_watch_awaited();
 
   const int mpi_errno = MPID_nem_ib_deferred_error;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;

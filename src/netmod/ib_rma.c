@@ -83,6 +83,12 @@ static bool flushed_at_once(int rank, MPIR_Win* mpich) {
   return target->open == 0 && !target->failed && ib_has_nothing_to_flush(mpich, rank);
 }
 
+static void begin_wait(MPIR_Win* mpich, int whom) {
+  MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(mpich->handle);
+  if (window != NULL) window->stalled = false;
+  current = (Wait){mpich, whom};
+}
+
 /* What a call does before ch3's part. */
 enum { ONLY_WAITS = 0, COMPLETES = 1, IS_COLLECTIVE = 2 };
 
@@ -92,7 +98,7 @@ enum { ONLY_WAITS = 0, COMPLETES = 1, IS_COLLECTIVE = 2 };
   int name parameters {                                                            \
     if (shortcut) return MPI_SUCCESS;                                              \
     const Wait outer = current;                                                    \
-    current = (Wait){window, whom};                                                \
+    begin_wait(window, whom);                                                      \
     const int failure = (COMPLETES & (kind)) ? complete_transfers() : MPI_SUCCESS; \
     int mpi_errno = (IS_COLLECTIVE & (kind)) ? refuse_collective() : MPI_SUCCESS;  \
     if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;              \

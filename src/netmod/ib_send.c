@@ -59,7 +59,9 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
                    .packed_bytes = packed_bytes};
   set_order(op, op->header);
   const ibnem_status status = ibnem_send(ib_vc(vc)->stream, op);
-  return status == IBNEM_PENDING ? MPI_SUCCESS : MPID_nem_ib_send_done(request, status);
+  if (status != IBNEM_PENDING) return MPID_nem_ib_send_done(request, status);
+  MPID_nem_ib_list(vc);
+  return MPI_SUCCESS;
 }
 
 static int no_request(void) {
@@ -71,6 +73,7 @@ int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size,
                              intptr_t data_size, MPIR_Request** request) {
   *request = NULL;
   if (type_of(header) == MPIDI_CH3_PKT_CANCEL_SEND_REQ) MPID_nem_ib_notice_cancel(vc, header);
+  if (type_of(header) == MPIDI_CH3_PKT_CLOSE) MPID_nem_ib_list(vc);
   if (try_send(vc, header, data, data_size)) return MPI_SUCCESS;
   if (type_of(header) == MPIDI_CH3_PKT_CLOSE &&
       (ib_vc(vc)->stream == NULL || !ibnem_carried(ib_vc(vc)->stream))) {

@@ -62,7 +62,9 @@ int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc) {
   if (mpi_errno != MPI_SUCCESS) return mpi_errno;
   ib_vc(vc)->by_connect = true;
   ib_vc(vc)->stream = ibnem_connect(MPID_nem_ib_endpoint, card, vc->port_name_tag, vc, message);
-  return ib_vc(vc)->stream != NULL ? MPI_SUCCESS : MPID_nem_ib_report(MPI_ERR_PORT, message);
+  if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_report(MPI_ERR_PORT, message);
+  ibnem_watch(ib_vc(vc)->stream, true);
+  return MPI_SUCCESS;
 }
 
 void MPID_nem_ib_forget(MPIDI_VC_t* vc) {

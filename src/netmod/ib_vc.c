@@ -3,7 +3,7 @@
 
 int MPID_nem_ib_vc_init(MPIDI_VC_t* vc) {
   *ib_vc(vc) = (MPID_nem_ib_vc_t){0};
-  MPID_nem_ib_expect_silence(vc);
+  vc->comm_ops = &MPID_nem_ib_comm_ops;
   vc->ch.iStartContigMsg = MPID_nem_ib_start_contig;
   vc->ch.iSendContig = MPID_nem_ib_send_contig;
   vc->ch.iSendIov = MPID_nem_ib_send_iov;
@@ -29,6 +29,7 @@ static ibnem_binding bind_to_port(ibnem_stream* stream, int tag, void** context)
   if (vc == NULL) return IBNEM_BIND_LATER;
   MPIDI_VC_Init(vc, NULL, 0);
   vc->port_name_tag = tag;
+  ibnem_watch(stream, true);
   ib_vc(vc)->stream = stream;
   *context = vc;
   MPID_nem_ib_defer_error(MPIDI_CH3I_Acceptq_enqueue(vc, tag));
@@ -87,7 +88,8 @@ void MPID_nem_ib_ended(void* context, const char* cause) {
   ib_vc(vc)->stream = NULL;
   MPID_nem_ib_drop_holds(vc);
   MPID_nem_ib_drop_spill(vc);
-  MPID_nem_ib_expect_silence(vc);
+  MPID_nem_ib_unlist(vc);
+  ib_vc(vc)->keys_asked = 0;
   MPIDI_CH3_Progress_signal_completion();
   if (ib_vc(vc)->by_connect && !carried) {
     ib_fail_connect(vc);

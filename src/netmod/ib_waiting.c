@@ -14,6 +14,7 @@ void MPID_nem_ib_start_waiting(MPIDI_VC_t* vc, MPIR_Request* request,
     ib_request(entry->next_waiting)->waiting_link = &entry->next_waiting;
   }
   ib_vc(vc)->waiting = request;
+  MPID_nem_ib_list(vc);
 }
 
 void MPID_nem_ib_stop_waiting(MPIR_Request* request) {

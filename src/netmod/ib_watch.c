@@ -1,52 +1,18 @@
-/* A receive from a peer that has never been in touch waits for ever if that peer is dead. So after
- * a while its stream is opened, which makes no connection but has libibnem ping the peer, and warn.
- */
+/* Keeps track of whom the rank may be waiting for, at no cost to a small message: ch3's queue of
+ * posted receives, and a list of the VCs on which some other wait has begun. */
 #include "ib_impl.h"
 
-#include <time.h>
-
-#define SECONDS_BETWEEN_LOOKS 2
-#define MOST_OPENS_AT_ONCE 64 /* each asks the launcher for a business card */
-
+MPIDI_Comm_ops_t MPID_nem_ib_comm_ops;
 MPIR_Request* MPID_nem_ib_posted;
-MPIDI_VC_t* MPID_nem_ib_unwatched;
+MPIDI_VC_t* MPID_nem_ib_listed;
 
-static int recv_posted(MPIDI_VC_t* vc, MPIR_Request* request) {
-  (void)request;
-  MPID_nem_ib_vc_t* area = ib_vc(vc);
-  if (area->stream != NULL && ibnem_carried(area->stream)) {
-    vc->comm_ops = &MPID_nem_ib_comm_ops[1]; /* libibnem probes it from now on */
-  } else if (area->receives_posted++ == 0 && area->stream != NULL) {
-    ibnem_watch(area->stream, 1);
-  } else if (area->stream == NULL && !area->listed_unwatched) {
-    area->listed_unwatched = true;
-    area->next_unwatched = MPID_nem_ib_unwatched;
-    MPID_nem_ib_unwatched = vc;
-  }
-  return MPI_SUCCESS;
-}
-
-/* A peer from which nothing is expected may finalize and exit without a warning from us. */
-static int cancel_recv(MPIDI_VC_t* vc, MPIR_Request* request) {
-  MPIDI_Comm_get_vc(request->comm, request->dev.match.parts.rank, &vc); /* ch3 passes null */
-  MPID_nem_ib_vc_t* area = ib_vc(vc);
-  if (!MPIR_Request_is_complete(request) && area->receives_posted > 0 &&
-      --area->receives_posted == 0 && area->stream != NULL) {
-    ibnem_watch(area->stream, 0);
-  }
-  return MPI_SUCCESS;
-}
-
-MPIDI_Comm_ops_t MPID_nem_ib_comm_ops[2] = {
-    {.recv_posted = recv_posted, .cancel_recv = cancel_recv}};
-
-/* Nemesis hears of each receive that enters or leaves the posted queue, for the sake of wildcards,
- * shared memory and recv_posted. Most receives need none of these. */
-static inline bool names_a_known_peer(const MPIR_Request* receive) {
+/* Nemesis hears of each receive that enters or leaves the posted queue, for the sake of wildcards
+ * and shared memory. Most receives need neither. */
+static inline bool names_our_peer(const MPIR_Request* receive) {
   MPIDI_VC_t* vc = NULL;
   if (receive->dev.match.parts.rank < 0) return false;
   MPIDI_Comm_get_vc(receive->comm, receive->dev.match.parts.rank, &vc);
-  return vc->comm_ops == &MPID_nem_ib_comm_ops[1];
+  return ib_is_ours(vc);
 }
 
 IB_HOOKED(MPIDI_CH3I_Posted_recv_enqueued);
@@ -54,42 +20,28 @@ IB_HOOKED(MPIDI_CH3I_Posted_recv_dequeued);
 
 void MPIDI_CH3I_Posted_recv_enqueued(MPIR_Request* receive) {
   if (MPID_nem_ib_posted == NULL) MPID_nem_ib_posted = receive;
-  if (!names_a_known_peer(receive)) stock_MPIDI_CH3I_Posted_recv_enqueued(receive);
+  if (!names_our_peer(receive)) stock_MPIDI_CH3I_Posted_recv_enqueued(receive);
 }
 
 int MPIDI_CH3I_Posted_recv_dequeued(MPIR_Request* receive) {
   ib_note_unposted(receive);
-  return names_a_known_peer(receive) ? FALSE : stock_MPIDI_CH3I_Posted_recv_dequeued(receive);
+  return names_our_peer(receive) ? FALSE : stock_MPIDI_CH3I_Posted_recv_dequeued(receive);
 }
 
-void MPID_nem_ib_expect_silence(MPIDI_VC_t* vc) {
-  vc->comm_ops = &MPID_nem_ib_comm_ops[0];
-  ib_vc(vc)->receives_posted = 0;
-}
-
-void MPID_nem_ib_watch_silent_sources(void) {
-  static time_t last_look;
-  const time_t now = time(NULL);
-  if (last_look == 0) last_look = now;
-  if (labs(now - last_look) < SECONDS_BETWEEN_LOOKS) return;
-  last_look = now;
-
-  for (int opens = 0; MPID_nem_ib_unwatched != NULL && opens < MOST_OPENS_AT_ONCE;) {
-    MPIDI_VC_t* vc = MPID_nem_ib_unwatched;
-    MPID_nem_ib_vc_t* area = ib_vc(vc);
-    MPID_nem_ib_unwatched = area->next_unwatched;
-    area->listed_unwatched = false;
-    if (area->stream == NULL && area->receives_posted > 0 && vc->pg != NULL &&
-        (vc->state == MPIDI_VC_STATE_INACTIVE || vc->state == MPIDI_VC_STATE_ACTIVE)) {
-      MPID_nem_ib_defer_error(MPID_nem_ib_open(vc));
-      ++opens;
-    }
-  }
+/* The temporary VC of a connect or accept is watched all its life. */
+void MPID_nem_ib_list(MPIDI_VC_t* vc) {
+  MPID_nem_ib_vc_t* area = ib_vc(vc);
+  if (area->listed_link != NULL || vc->pg == NULL) return;
+  area->next_listed = MPID_nem_ib_listed;
+  area->listed_link = &MPID_nem_ib_listed;
+  if (area->next_listed != NULL) ib_vc(area->next_listed)->listed_link = &area->next_listed;
+  MPID_nem_ib_listed = vc;
 }
 
 void MPID_nem_ib_unlist(MPIDI_VC_t* vc) {
-  if (!ib_vc(vc)->listed_unwatched) return;
-  MPIDI_VC_t** link = &MPID_nem_ib_unwatched;
-  while (*link != vc) link = &ib_vc(*link)->next_unwatched;
-  *link = ib_vc(vc)->next_unwatched;
+  MPID_nem_ib_vc_t* area = ib_vc(vc);
+  if (area->listed_link == NULL) return;
+  *area->listed_link = area->next_listed;
+  if (area->next_listed != NULL) ib_vc(area->next_listed)->listed_link = area->listed_link;
+  area->listed_link = NULL;
 }

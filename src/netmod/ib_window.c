@@ -190,6 +190,8 @@ int MPID_nem_ib_ask_for_keys(MPID_nem_ib_target_t* target, uint64_t address, uin
       send_key_packet(target->window, target->rank, handle_at(target->window, target->rank), ASK,
                       &(ibnem_remote_buffer){.address = address, .bytes = bytes});
   target->asked = mpi_errno == MPI_SUCCESS;
+  ib_vc(target->vc)->keys_asked += target->asked;
+  MPID_nem_ib_list(target->vc);
   return mpi_errno;
 }
 
@@ -219,6 +221,7 @@ void MPID_nem_ib_on_key_packet(MPIDI_VC_t* vc, const char* data, size_t bytes) {
   if (bytes != sizeof packet + sizeof remote) return;
   memcpy(&packet, data, sizeof packet);
   memcpy(&remote, data + sizeof packet, sizeof remote);
+  if (packet.keys.kind == KEYS) --ib_vc(vc)->keys_asked;
   /* A revocation may come after its window was freed. */
   MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(packet.keys.window);
   const int rank = packet.keys.rank;

@@ -90,6 +90,7 @@ void BoundStream::progress_and_pack() {
     }
     if (!tx.end_packing(*packing, bytes, finished)) {
       tx.stop();
+      detach_segments();
       life.try_enter(Phase::kAbandoned);
       notify();
     }
@@ -104,14 +105,31 @@ ibnem_status BoundStream::transfer(std::unique_ptr<Transfer> transfer) {
     signals.wants_rails = true;
     notify();
   }
+  if (tx.qp() == nullptr) ask_for_pair(transfer->bytes);
   if (!rdma().start(std::move(transfer), tx.qp())) progress();
   return IBNEM_PENDING;
+}
+
+void BoundStream::ask_for_pair(std::size_t bytes) {
+  if (signals.awaits_pair || !offers_rdma(bytes)) return;
+  for (const hca::RcQp* qp : qps()) {
+    if (qp->state() == hca::RcQp::State::kSending) return;
+  }
+  signals.awaits_pair = true;
+  notify();
+}
+
+bool BoundStream::watch(bool on) {
+  const DataGuard guard(shared.mutex);
+  on = on || has_work();
+  if (!watched.exchange(on) && on) notify();
+  return on;
 }
 
 void BoundStream::close(ibnem_closing how) {
   if (how == IBNEM_FORGET) context_ = nullptr;
   life.try_enter(how == IBNEM_ABANDON ? Phase::kAbandoned : Phase::kClosing);
-  if (how != IBNEM_ABANDON && life.phase() != Phase::kReleased) cause.clear();
+  if (how != IBNEM_ABANDON && life.phase() != Phase::kReleased) take_cause();
   release_held();
   // If the peer is closing too, this acknowledgement is all that it waits for.
   if (rx.window.owes()) rx.window.request_ack();
@@ -128,9 +146,9 @@ bool BoundStream::adopt(void* context) {
 
 void BoundStream::mark_bound(void* context) {
   context_ = context;
-  caller_.reset();
+  bound_ = true;
   visible = true;
-  --shared.unbound;
+  shared.unbound.erase(id);
 }
 
 bool BoundStream::bind() {
@@ -138,7 +156,7 @@ bool BoundStream::bind() {
   ibnem_binding binding = IBNEM_REFUSED;
   visible = true;  // or a service thread could remove it during the upcall
   if (!shared.finalizing) {
-    const ibnem_caller caller = *caller_;
+    const ibnem_caller caller = shared.unbound.at(id);
     const DataUnlock unlock(shared.mutex);
     binding = shared.upcalls.bind(this, caller, context);
   }
@@ -155,7 +173,7 @@ bool BoundStream::deliver() {
   std::vector<std::uint32_t>& tokens = shared.tokens_in_delivery;
   take_tokens_read(tokens);
   const bool last = life.phase() == Phase::kEnded;
-  const Note why = last ? std::move(cause) : Note();
+  const Note why = last ? take_cause() : Note();
   {
     const DataUnlock unlock(shared.mutex);
     while (ibnem_op* op = ops.pop()) shared.complete(*op);

@@ -7,8 +7,7 @@ namespace ibnem::stream {
 // A stream with its application's side: the calls of the C interface, and the upcalls.
 class BoundStream : public Stream {
  public:
-  BoundStream(Shared& endpoint, const ibnem_caller& caller)
-      : Stream(endpoint), caller_(std::make_unique<ibnem_caller>(caller)) {}
+  using Stream::Stream;
 
   // include/ibnem/ibnem.h says what these do.
   bool send_short(std::uint64_t word, const void* data, std::size_t bytes) REQUIRES(calling_thread);
@@ -18,12 +17,13 @@ class BoundStream : public Stream {
                 std::size_t data_bytes) REQUIRES(calling_thread);
   ibnem_status send(ibnem_op& op) REQUIRES(calling_thread);
   ibnem_status transfer(std::unique_ptr<Transfer> transfer) REQUIRES(calling_thread);
+  bool watch(bool on) EXCLUDES(data_lock);
   void close(ibnem_closing how) REQUIRES(calling_thread, data_lock);
   [[nodiscard]] bool carried() const REQUIRES(calling_thread) { return carried_; }
 
   // Gives the stream to the caller, unless it has it already or can have no use for it.
   bool adopt(void* context) REQUIRES(calling_thread, data_lock);
-  [[nodiscard]] bool bound() const REQUIRES(data_lock) { return caller_ == nullptr; }
+  [[nodiscard]] bool bound() const REQUIRES(data_lock) { return bound_; }
   [[nodiscard]] bool takes_deliveries() const REQUIRES(calling_thread) {
     return context_ != nullptr;
   }
@@ -48,13 +48,14 @@ class BoundStream : public Stream {
   ibnem_sent start_packet(ibnem_eager_header header, const void* data, std::size_t bytes)
       REQUIRES(calling_thread, data_lock);
   bool keep_open(memory::Vbuf& vbuf) REQUIRES(calling_thread, data_lock);
+  void ask_for_pair(std::size_t bytes) REQUIRES(data_lock);
   void progress_and_pack() REQUIRES(calling_thread, data_lock);
   bool bind() REQUIRES(calling_thread, data_lock);
   void mark_bound(void* context) REQUIRES(calling_thread, data_lock);
 
   bool carried_ GUARDED_BY(calling_thread) = false;
-  void* context_ GUARDED_BY(calling_thread) = nullptr;          // null once it is forgotten, too
-  std::unique_ptr<ibnem_caller> caller_ GUARDED_BY(data_lock);  // until it is bound
+  bool bound_ GUARDED_BY(data_lock) = false;
+  void* context_ GUARDED_BY(calling_thread) = nullptr;  // null once it is forgotten, too
   flow::Burst burst_ GUARDED_BY(calling_thread);
 };
 

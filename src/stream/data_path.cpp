@@ -15,6 +15,15 @@ BoundStream& add_stream(StreamTable& streams, const ibnem_caller& caller, bool c
   return stream;
 }
 
+BoundStream& find_stream(StreamTable& streams, std::uint32_t id) {
+  const DataGuard guard(streams.shared.mutex);
+  return streams.at(id);
+}
+
+Error impossible_position() {
+  return {"the peer acknowledges packets that were never sent"};
+}
+
 }  // namespace
 
 std::vector<std::uint32_t> DataPlane::take_notified() const {
@@ -24,11 +33,14 @@ std::vector<std::uint32_t> DataPlane::take_notified() const {
 
 std::size_t DataPlane::unbound() const {
   const DataGuard guard(streams.shared.mutex);
-  return streams.shared.unbound;
+  return streams.shared.unbound.size();
 }
 
 DataPath::DataPath(const DataPlane& plane, const ibnem_caller& caller, bool connect_now)
     : plane_(plane), stream_(add_stream(plane.streams, caller, connect_now)) {}
+
+DataPath::DataPath(const DataPlane& plane, std::uint32_t id)
+    : plane_(plane), stream_(find_stream(plane.streams, id)) {}
 
 bool DataPath::adopt(void* context) {
   const DataGuard guard(stream_.shared.mutex);
@@ -43,6 +55,16 @@ Events DataPath::take_events() {
     events.faults.push_back({qp->route.lane, qp->path_dead(), qp->cause()});
   }
   Signals& signals = stream_.signals;
+  if (signals.broken || stream_.tx.segments.stranded()) {
+    events.faults.push_back(
+        {0, false,
+         signals.broken ? "a packet broke the protocol" : "the UD queue pair has closed"});
+  }
+  events.silent = signals.silent;
+  events.answered = stream_.tx.segments.answered();
+  events.earned_pair = signals.earned_pair;
+  events.awaits_pair = signals.awaits_pair;
+  signals.silent = signals.earned_pair = false;
   events.progressed = signals.progressed;
   events.migration_test_due = signals.migration_test_due;
   signals.progressed = false;
@@ -88,9 +110,7 @@ Result<RcQp*> DataPath::create_qp(unsigned adapter, hca::Purpose purpose, std::u
 Status DataPath::attach(RcQp& qp, const wire::Terms& agreed, wire::Position peer,
                         std::uint8_t remote_adapter, std::uint32_t epoch) {
   const DataGuard guard(stream_.shared.mutex);
-  if (!stream_.tx.window().plausible(peer.received, peer.consumed)) {
-    return Error{"the peer acknowledges packets that were never sent"};
-  }
+  if (!stream_.tx.window().plausible(peer.received, peer.consumed)) return impossible_position();
   qp.route.max_read = agreed.max_read;
   qp.route.remote_adapter = remote_adapter;
   qp.route.epoch = static_cast<std::uint16_t>(epoch);
@@ -127,6 +147,71 @@ void DataPath::retire(RcQp& qp) {
     if (was_connected) stream_.detach(qp);
   }
   plane_.qps.retire(qp, was_connected);
+}
+
+Result<std::uint32_t> DataPath::open_segments(const verbs::Port& port) {
+  assert_control_lock();
+  auto qp = plane_.qps.segment_qp(port);
+  if (!qp) return qp.error();
+  const DataGuard guard(stream_.shared.mutex);
+  return (*qp)->number();
+}
+
+Status DataPath::attach_segments(const SegmentTerms& terms, const wire::Terms& agreed,
+                                 wire::Position peer) {
+  assert_control_lock();
+  auto qp = plane_.qps.segment_qp(terms.port);
+  if (!qp) return qp.error();
+  const std::uint32_t datagram_size =
+      std::min(128U << terms.mtu, agreed.buffer_size - wire::kGrhSize);
+  const DataGuard guard(stream_.shared.mutex);
+  if ((*qp)->state() != hca::SegmentQp::State::kOpen) return Error{"the UD queue pair has failed"};
+  if (!stream_.tx.window().plausible(peer.received, peer.consumed)) return impossible_position();
+  stream_.attach_segments(
+      {&(*qp)->destination(terms.vector, terms.handle), terms.remote_qpn, terms.remote_epoch,
+       static_cast<std::uint16_t>(datagram_size - sizeof(wire::SegmentHeader))},
+      terms.own_epoch, agreed, peer);
+  return {};
+}
+
+void DataPath::start_segments() {
+  const DataGuard guard(stream_.shared.mutex);
+  stream_.start_segments();
+}
+
+void DataPath::probe_segments() {
+  const DataGuard guard(stream_.shared.mutex);
+  stream_.tx.segments.probe(stream_.tx.context());
+  stream_.attend(TxQueue::kSentSegments);
+}
+
+void DataPath::detach_segments() {
+  const DataGuard guard(stream_.shared.mutex);
+  stream_.detach_segments();
+}
+
+bool DataPath::crowded(const verbs::Port& port) const {
+  assert_control_lock();
+  auto qp = plane_.qps.segment_qp(port);
+  if (!qp) return false;
+  const DataGuard guard(stream_.shared.mutex);
+  const hca::Srq& srq = (*qp)->srq;
+  return srq.level.raised() || srq.below_limit() ||
+         stream_.shared.segments.held >= srq.pool.size() / 2;
+}
+
+void DataPath::offer_rdma(RdmaOffer offer) {
+  const DataGuard guard(stream_.shared.mutex);
+  stream_.rdma_offer = offer;
+  if (offer == RdmaOffer::kNone) stream_.tx.segments.on_refusal();
+  if (!stream_.signals.awaits_pair) return;
+  stream_.signals.awaits_pair = false;
+  stream_.progress();
+}
+
+std::uint32_t DataPath::traffic() const {
+  const DataGuard guard(stream_.shared.mutex);
+  return stream_.traffic();
 }
 
 bool DataPath::end(const std::string& cause) {

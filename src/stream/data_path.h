@@ -22,8 +22,12 @@ struct Events {
   bool has_work = false;    // something waits to be sent, acknowledged or read
   bool wants_rails = false;
   bool migration_test_due = false;
-  bool watched = false;  // the peer's death would matter even if it was never connected
-  bool bound = false;    // the caller knows of the stream
+  bool silent = false;       // its segments have had no answer for long
+  bool answered = false;     // some of them have had one, since the handshake
+  bool earned_pair = false;  // by its traffic
+  bool awaits_pair = false;  // a transfer does, until offer_rdma()
+  bool watched = false;      // somebody waits for the peer
+  bool bound = false;        // the caller knows of the stream
   bool closing = false;
   bool abandoned = false;
 };
@@ -45,6 +49,8 @@ class DataPath {
  public:
   // Makes the stream. It connects at its first send, or with `connect_now` at once.
   DataPath(const DataPlane& plane, const ibnem_caller& caller, bool connect_now);
+  // For a stream that an earlier one has made.
+  DataPath(const DataPlane& plane, std::uint32_t id);
   DataPath(const DataPath&) = delete;
 
   [[nodiscard]] BoundStream& stream() const { return stream_; }
@@ -70,6 +76,29 @@ class DataPath {
   void probe(hca::RcQp& qp);
   // Nothing more is sent or accepted on it, and it is destroyed once it has flushed.
   void retire(hca::RcQp& qp);
+
+  // Returns the number of the port's QP for segments, which is made on first use.
+  Result<std::uint32_t> open_segments(const verbs::Port& port);
+  struct SegmentTerms {
+    const verbs::Port& port;
+    ibv_ah_attr vector;
+    std::shared_ptr<ibv_ah> handle;
+    std::uint32_t remote_qpn;
+    std::uint32_t remote_epoch;
+    std::uint32_t own_epoch;
+    std::uint8_t mtu;
+  };
+  // As attach(), start(), probe() and retire() are for a QP.
+  Status attach_segments(const SegmentTerms& terms, const wire::Terms& agreed, wire::Position peer);
+  void start_segments();
+  void probe_segments();
+  void detach_segments();
+  // Whether segments may have been dropped here for want of receives.
+  [[nodiscard]] bool crowded(const verbs::Port& port) const;
+
+  // Transfers that wait for a QP go on with what there is. kNone answers a bid that has failed.
+  void offer_rdma(RdmaOffer offer);
+  [[nodiscard]] std::uint32_t traffic() const;
 
   // For when all its QPs are retired. Returns true once the stream is gone, and this must go too.
   [[nodiscard]] bool end(const std::string& cause);

@@ -172,6 +172,7 @@ unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
 }
 
 void RdmaQueue::count(const Transfer& transfer, std::size_t bytes) {
+  traffic_ += 1 + bytes / 8192;
   if (transfer.kind != Kind::kRendezvous) counters_.rma_rdma_bytes += bytes;
   if (transfer.kind == Kind::kPut) {
     ++counters_.rdma_writes;

@@ -30,6 +30,8 @@ class RdmaQueue {
   // Once nothing is in flight: fails every transfer.
   void abort();
   [[nodiscard]] bool has_work() const { return open_ != 0; }
+  // What it has moved, in packets' worth. It wraps.
+  [[nodiscard]] std::uint32_t traffic() const { return traffic_; }
 
   bool tells_sender = false;  // both ends have the feature
 
@@ -62,6 +64,7 @@ class RdmaQueue {
   std::vector<Stray> strays_;
   unsigned needs_ = 0;  // that start() has left for progress()
   std::uint32_t open_ = 0;
+  std::uint32_t traffic_ = 0;
   std::uint32_t vbufs_ = 0;  // that its pieces hold
 };
 

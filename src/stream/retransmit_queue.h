@@ -57,11 +57,12 @@ class RetransmitQueue {
     }
     return *std::exchange(unposted_, unposted_->next);
   }
-  // Frees the oldest.
-  void pop() {
+  memory::Vbuf& take_oldest() {
     if (packets_.front() == unposted_) take_unposted();
-    memory::release(*packets_.pop());
+    return *packets_.pop();
   }
+  // Frees it.
+  void pop() { memory::release(take_oldest()); }
 
   // Lets the packet of the last push_unposted() take this many more bytes.
   void open(std::uint32_t room) {

@@ -1,9 +1,7 @@
 #pragma once
 
 #include "flow/credit_window.h"
-#include "memory/vbuf_pool.h"
-#include "support/fifo.h"
-#include "wire/packet.h"
+#include "stream/segment_receiver.h"
 
 namespace ibnem::stream {
 
@@ -36,6 +34,7 @@ class RxQueue {
     }
   }
 
+  SegmentReceiver segments;
   // Every packet that goes the other way states its counters.
   [[no_unique_address]] flow::ReceiveWindow window;
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <map>
+
 #include "flow/burst.h"
 #include "hca/send_pool.h"
+#include "stream/segments.h"
 #include "stream/transfer.h"
 #include "stream/upcalls.h"
 #include "support/counters.h"
@@ -41,6 +44,7 @@ struct Shared {
   hca::SendPool send_pool GUARDED_BY(data_lock);
   Counters counters GUARDED_BY(data_lock){};
   flow::FlushTimer flush_timer GUARDED_BY(data_lock);
+  Segments segments GUARDED_BY(data_lock);
 
   // Streams that have an upcall to make.
   WorkList<Listed, &Listed::ready_hook> ready GUARDED_BY(data_lock);
@@ -50,8 +54,8 @@ struct Shared {
   WorkList<Listed, &Listed::coalescing_hook> coalescing GUARDED_BY(data_lock);
   // Streams whose connections must look at their events.
   WorkList<Listed, &Listed::notified_hook> notified GUARDED_BY(data_lock);
-  // Streams that the caller has yet to bind.
-  std::size_t unbound GUARDED_BY(data_lock) = 0;
+  // Who has opened the streams that the caller has yet to bind, by connection id.
+  std::map<std::uint32_t, ibnem_caller> unbound GUARDED_BY(data_lock);
 
   std::uint32_t polls GUARDED_BY(calling_thread) = 1;
   std::vector<std::uint32_t> tokens_in_delivery GUARDED_BY(calling_thread);

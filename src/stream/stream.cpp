@@ -15,7 +15,7 @@ RcQp* named_by(wire::ControlMessage fence, const Fifo<RcQp>& qps) {
 
 }  // namespace
 
-void Stream::notify() {
+[[gnu::noinline]] void Stream::notify() {
   shared.notified.add(*this);
   shared.wakeup.request();
 }
@@ -64,7 +64,8 @@ bool Stream::has_only_transfers_to_report() const {
 
 // Control messages go before queued sends, which could otherwise take every buffer that comes free.
 unsigned Stream::progress_extras() {
-  unsigned needs = extras_->rdma.has_work() ? extras_->rdma.progress(qps_, tx.qp() != nullptr) : 0;
+  const bool has_all_qps = tx.qp() != nullptr || (tx.up() && !signals.awaits_pair);
+  unsigned needs = extras_->rdma.has_work() ? extras_->rdma.progress(qps_, has_all_qps) : 0;
   if ((needs & TxQueue::kQpFailed) != 0) attend(std::exchange(needs, 0));
   extras_->control.send(tx);
   while (tx.diverted()) {
@@ -78,14 +79,14 @@ unsigned Stream::progress_extras() {
   return needs;
 }
 
-void Stream::progress() {
+[[gnu::noinline]] void Stream::progress() {
   tx.flush();
   const unsigned needs = extras_ && (extras_->has_work() || tx.diverted()) ? progress_extras() : 0;
   if (tx.has_ops()) tx.send_ops(finished);
   tx.send_ack_if_due();
   if ((needs | tx.needs() | shared.migration_test_interval) != 0) attend(needs);
   if (!finished.empty()) shared.ready.add(*this);
-  if (tx.qp() == nullptr && !signals.asked_for_qp && has_work()) {
+  if (!tx.up() && !signals.asked_for_qp && has_work()) {
     signals.asked_for_qp = true;
     notify();
   }
@@ -99,39 +100,108 @@ void Stream::attend(unsigned needs) {
     if (tx.qp() != nullptr && tx.qp()->state() == RcQp::State::kFailed) tx.stop();
     notify();
   }
+  if ((needs & TxQueue::kSentSegments) != 0) {
+    if (tx.segments.needs_timer(tx.window())) tx.segments.set_timer(tx.context(), id);
+    if (!std::exchange(shared.segments.timers_watched, true)) shared.wakeup.request();
+    if (tx.segments.take_earned()) {
+      signals.earned_pair = true;
+      notify();
+    }
+  }
   const std::uint32_t interval = shared.migration_test_interval;
-  if (interval != 0 && tx.window().sent() - last_migration_test_ >= interval) {
-    last_migration_test_ = tx.window().sent();
+  if (interval != 0 && tx.window().sent() - extras().last_migration_test >= interval) {
+    extras_->last_migration_test = tx.window().sent();
     signals.migration_test_due = true;
     notify();
   }
 }
 
-Stream::Receipt Stream::on_packet(const PacketHeader& header, memory::Vbuf& vbuf,
-                                  const ibv_wc& completion, unsigned adapter) {
+Stream::Receipt Stream::accept(const PacketHeader& header, memory::Vbuf& vbuf) {
+  if (flow::lead(header.sequence, rx.window.received()) < 0) return Receipt::kDropped;
   const bool control = header.has(PacketHeader::kControl);
   const std::span<const std::byte> payload(vbuf.data + vbuf.start, vbuf.length - vbuf.start);
-  if (inbound_ == nullptr || !inbound_->reported(completion, adapter) ||
-      !tx.window().plausible(header.received, header.consumed) ||
-      (control && !wire::valid_control(payload, features_))) {
+  if (payload.empty() || (control && !wire::valid_control(payload, features_)) ||
+      (control ? rx.accept_control(header) : rx.accept_data(header, vbuf)) !=
+          RxQueue::Verdict::kAccept) {
     return Receipt::kViolation;
   }
-  if (header.has(PacketHeader::kData)) {
-    const auto verdict = control ? rx.accept_control(header) : rx.accept_data(header, vbuf);
-    if (verdict == RxQueue::Verdict::kRepeat) return Receipt::kDropped;
-    if (verdict == RxQueue::Verdict::kViolation) return Receipt::kViolation;
-    if (control) on_control(payload);
-    count_arrival();
-    shared.ready.add(*this);
+  if (control) {
+    on_control(payload);
+    memory::release(vbuf);
   }
-  if (control || !header.has(PacketHeader::kData)) memory::release(vbuf);
-  // The peer is ready, though its word of that has not come.
-  if (inbound_->state() == RcQp::State::kReceiving && !signals.confirmed) {
-    signals.confirmed = true;
-    notify();
+  count_arrival();
+  shared.ready.add(*this);
+  return Receipt::kTaken;
+}
+
+// The peer is ready, though its word of that has not come.
+void Stream::confirm() {
+  if (signals.confirmed) return;
+  signals.confirmed = true;
+  notify();
+}
+
+Stream::Receipt Stream::on_packet(const PacketHeader& header, memory::Vbuf& vbuf,
+                                  const ibv_wc& completion, unsigned adapter) {
+  if (inbound_ == nullptr || !inbound_->reported(completion, adapter) ||
+      !tx.window().plausible(header.received, header.consumed)) {
+    return Receipt::kViolation;
   }
+  if (!header.has(PacketHeader::kData)) {
+    memory::release(vbuf);
+  } else if (const Receipt receipt = accept(header, vbuf); receipt != Receipt::kTaken) {
+    return receipt;
+  }
+  if (inbound_->state() == RcQp::State::kReceiving) confirm();
   acknowledge(header.received, header.consumed);
   return Receipt::kTaken;
+}
+
+Stream::Receipt Stream::on_segment(const wire::SegmentHeader& header, memory::Vbuf& vbuf) {
+  using wire::SegmentHeader;
+  if (!plausible(header)) return Receipt::kViolation;
+  if (!tx.segments.sending()) confirm();
+  if (tx.segments.on_ack(shared.segments, header)) signals.progressed = true;
+  acknowledge(header.packet.received, header.packet.consumed);
+  if (header.has(SegmentHeader::kProbe)) rx.segments.on_probe();
+  if (header.has(SegmentHeader::kProbe | SegmentHeader::kAckRequest)) on_ack_request();
+  if (!header.packet.has(PacketHeader::kData)) {
+    memory::release(vbuf);
+    return Receipt::kTaken;
+  }
+  const bool had_gap = rx.segments.has_gap();
+  const bool taken =
+      rx.segments.take(shared.segments, header, vbuf) == SegmentReceiver::Verdict::kTaken;
+  if (taken) accept_reassembled();
+  // The sender learns of a loss only from what came after it.
+  if (!taken || had_gap || rx.segments.has_gap()) rx.window.request_ack();
+  return taken ? Receipt::kTaken : Receipt::kDropped;
+}
+
+void Stream::accept_reassembled() {
+  using Verdict = SegmentReceiver::Verdict;
+  SegmentReceiver::Packet packet;
+  Verdict verdict = Verdict::kTaken;
+  while ((verdict = rx.segments.next_packet(shared.segments, packet)) == Verdict::kTaken) {
+    const Receipt receipt = accept(packet.header, *packet.vbuf);
+    if (receipt == Receipt::kTaken) continue;
+    ++shared.counters.packets_rejected;
+    memory::release(*packet.vbuf);
+    if (receipt == Receipt::kViolation) break;
+  }
+  if (verdict == Verdict::kDropped) return;
+  rx.segments.close(shared.segments);
+  signals.broken = true;
+  notify();
+}
+
+void Stream::on_segment_timer(TimerWheel::Tick tick) {
+  if (tx.segments.on_timer(tx.context(), tick)) {
+    signals.silent = true;
+    notify();
+  }
+  if (tx.segments.stranded()) notify();
+  if (tx.segments.needs_timer(tx.window())) tx.segments.set_timer(tx.context(), id);
 }
 
 void Stream::on_control(std::span<const std::byte> payload) {
@@ -198,6 +268,11 @@ void Stream::attach(RcQp& qp, const wire::Terms& terms, wire::Position peer) {
   if (qp.route.lane != 0) return;
   IBNEM_ASSERT(inbound_ == nullptr);
   inbound_ = &qp;
+  agree(terms, peer);
+}
+
+void Stream::agree(const wire::Terms& terms, wire::Position peer) {
+  static_assert(wire::kAllFeatures <= UINT8_MAX);
   features_ = terms.features;
   tx.agree(peer.id, terms);
   rx.window.set_size(terms.window);
@@ -206,16 +281,43 @@ void Stream::attach(RcQp& qp, const wire::Terms& terms, wire::Position peer) {
   signals.confirmed = false;
 }
 
+void Stream::attach_segments(const SegmentSender::Route& route, std::uint32_t own_epoch,
+                             const wire::Terms& terms, wire::Position peer) {
+  IBNEM_ASSERT(life.live() && inbound_ == nullptr);
+  detach_segments();
+  tx.segments.attach(shared.segments, route);
+  rx.segments.open(shared.segments, own_epoch);
+  agree(terms, peer);
+}
+
+void Stream::detach_segments() {
+  if (!tx.segments.attached()) return;
+  tx.segments.detach(shared.segments);
+  rx.segments.close(shared.segments);
+  signals.asked_for_qp = signals.confirmed = signals.silent = signals.broken = false;
+}
+
+void Stream::on_started() {
+  signals.asked_for_qp = false;
+  signals.connects_unasked = false;
+  if (!std::exchange(visible, true)) shared.ready.add(*this);
+  // Credits may have come free since the handshake stated them.
+  if (rx.window.received() != 0) rx.window.request_ack();
+}
+
 void Stream::start(RcQp& qp) {
   qp.advance(RcQp::State::kSending);
   if (qp.route.lane == 0) {
+    detach_segments();
     if (qp.state() == RcQp::State::kSending && life.phase() != Phase::kAbandoned) tx.start(qp);
-    signals.asked_for_qp = false;
-    signals.connects_unasked = false;
-    if (!std::exchange(visible, true)) shared.ready.add(*this);
-    // Credits may have come free since the handshake stated them.
-    if (rx.window.received() != 0) rx.window.request_ack();
+    on_started();
   }
+  progress();
+}
+
+void Stream::start_segments() {
+  if (life.phase() != Phase::kAbandoned) tx.start_segments();
+  on_started();
   progress();
 }
 
@@ -240,6 +342,7 @@ void Stream::on_destroyed(RcQp& qp) {
   if (extras_) answer_fences();
   if (life.phase() == Phase::kDraining && qps_.empty()) {
     conclude();
+    notify();
   } else {
     progress();
   }
@@ -248,7 +351,7 @@ void Stream::on_destroyed(RcQp& qp) {
 void Stream::end(const std::string& why) {
   const bool closed_here = life.phase() == Phase::kClosing;
   if (!life.try_enter(Phase::kDraining)) return;
-  if (!closed_here) cause = why;
+  if (!closed_here && !why.empty()) extras().cause = why;
   if (qps_.empty()) conclude();
 }
 
@@ -263,7 +366,6 @@ void Stream::conclude() {
   }
   visible = visible || rx.has_backlog();
   if (visible) shared.ready.add(*this);
-  notify();
 }
 
 }  // namespace ibnem::stream

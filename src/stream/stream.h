@@ -20,7 +20,14 @@ struct Signals {
   bool connects_unasked : 1 = false;  // until it has first been up
   bool wants_rails : 1 = false;
   bool migration_test_due : 1 = false;
+  bool silent : 1 = false;       // its segments have had no answer for long
+  bool broken : 1 = false;       // the peer's have broken the protocol
+  bool earned_pair : 1 = false;  // by its traffic
+  bool awaits_pair : 1 = false;  // a transfer does, until the bid for one is decided
 };
+
+// Which transfers are worth trying by RDMA. The others are copied, with no registration.
+enum class RdmaOffer : std::uint8_t { kAll, kLarge, kNone };
 
 // What most peers never need, and so is made on first use.
 struct Extras {
@@ -31,6 +38,8 @@ struct Extras {
     return rdma.has_work() || !control.empty() || held.has_ops();
   }
 
+  Note cause;                             // of the stream's end; empty if this end closed it
+  std::uint32_t last_migration_test = 0;  // a sequence number
   ControlQueue control;
   RdmaQueue rdma;
   HeldSends held;
@@ -46,8 +55,10 @@ class Stream : public Listed {
  public:
   enum class Receipt { kTaken, kDropped, kViolation };
 
-  explicit Stream(Shared& endpoint)
-      : shared(endpoint), tx(endpoint.send_pool, endpoint.counters, rx.window) {}
+  // Its copy would take about as long as the making of a queue pair.
+  static constexpr std::size_t kEarnsPair = 256 << 10;
+
+  explicit Stream(Shared& endpoint) : shared(endpoint), tx(endpoint, rx) {}
 
   // Sends whatever can go now.
   void progress() REQUIRES(data_lock);
@@ -95,8 +106,29 @@ class Stream : public Listed {
     if (rx.window.ack_due()) progress();
     return true;
   }
+  // The same two for a segment. One that is not taken is no fault of any QP.
+  Receipt on_segment(const wire::SegmentHeader& header, memory::Vbuf& vbuf) REQUIRES(data_lock);
+  [[gnu::always_inline]] bool accept_at_once(const wire::SegmentHeader& header)
+      REQUIRES(data_lock) {
+    if (header.packet.target != (id | wire::PacketHeader::kData) ||
+        header.has(wire::SegmentHeader::kMore | wire::SegmentHeader::kProbe) ||
+        !tx.segments.sending() || !rx.segments.is_next(header) || !plausible(header) ||
+        tx.has_ops() || (extras_ && !extras_->control.empty()) ||
+        !rx.accept_at_once(header.packet.sequence)) {
+      return false;
+    }
+    rx.segments.take_whole();
+    if (header.has(wire::SegmentHeader::kAckRequest)) on_ack_request();
+    count_arrival();
+    tx.segments.on_ack(shared.segments, header);
+    acknowledge(header.packet.received, header.packet.consumed);
+    if (rx.window.ack_due() || tx.has_unposted() || tx.segments.has_backlog()) progress();
+    return true;
+  }
+  void on_segment_timer(TimerWheel::Tick tick) REQUIRES(data_lock);
   // The counters must be plausible.
-  void acknowledge(std::uint32_t received, std::uint32_t consumed) REQUIRES(data_lock) {
+  [[gnu::always_inline]] void acknowledge(std::uint32_t received, std::uint32_t consumed)
+      REQUIRES(data_lock) {
     if (!tx.acknowledge(received, consumed)) return;
     signals.progressed = true;
     if (life.phase() == Phase::kClosing) notify();
@@ -108,6 +140,11 @@ class Stream : public Listed {
   void attach(hca::RcQp& qp, const wire::Terms& terms, wire::Position peer) REQUIRES(data_lock);
   // It may send, beginning with whatever the peer has not received.
   void start(hca::RcQp& qp) REQUIRES(data_lock);
+  // The same two for segments, which go on until an RC QP is started or they are detached.
+  void attach_segments(const SegmentSender::Route& route, std::uint32_t own_epoch,
+                       const wire::Terms& terms, wire::Position peer) REQUIRES(data_lock);
+  void start_segments() REQUIRES(data_lock);
+  void detach_segments() REQUIRES(data_lock);
   void fail(hca::RcQp& qp, const char* why, bool path_dead) REQUIRES(data_lock);
   // Nothing more is sent or accepted on it.
   void detach(hca::RcQp& qp) REQUIRES(data_lock);
@@ -116,6 +153,15 @@ class Stream : public Listed {
   // Attached ones, and detached ones until they are destroyed.
   [[nodiscard]] const Fifo<hca::RcQp>& qps() const REQUIRES(data_lock) { return qps_; }
 
+  [[nodiscard]] bool offers_rdma(std::size_t bytes) const {
+    const RdmaOffer offer = rdma_offer.load(std::memory_order_relaxed);
+    return offer == RdmaOffer::kAll || (offer == RdmaOffer::kLarge && bytes >= kEarnsPair);
+  }
+  // Its packets either way, and its transfers in packets' worth. It wraps.
+  [[nodiscard]] std::uint32_t traffic() const REQUIRES(data_lock) {
+    return tx.window().sent() + rx.window.received() + (extras_ ? extras_->rdma.traffic() : 0);
+  }
+
   // For when its connections are over, and all its QPs detached.
   void end(const std::string& why) REQUIRES(data_lock);
   // Whether nobody needs it any more.
@@ -123,20 +169,23 @@ class Stream : public Listed {
     return life.phase() == Phase::kReleased || (life.phase() == Phase::kEnded && !visible);
   }
 
-  Shared& shared;
-  RxQueue rx GUARDED_BY(data_lock);
-  TxQueue tx GUARDED_BY(data_lock);
-  Finished finished GUARDED_BY(data_lock);
-  Note cause GUARDED_BY(data_lock);  // of its end; empty if this end closed it
-  std::uint32_t id = 0;              // the connection id, by which the peer's packets name it
-  Lifecycle life GUARDED_BY(data_lock);
-  Signals signals GUARDED_BY(data_lock);
-  // The caller knows of it, or must come to: it has been connected, or has received.
-  bool visible GUARDED_BY(data_lock) = false;
-  // The peer's death would matter even if it was never connected.
-  std::atomic<bool> watched = true;
+ protected:
+  Note take_cause() REQUIRES(data_lock) { return extras_ ? std::move(extras_->cause) : Note(); }
 
  private:
+  [[nodiscard]] bool plausible(const wire::SegmentHeader& header) const REQUIRES(data_lock) {
+    return rx.segments.accepts(header) && tx.segments.plausible(header) &&
+           tx.window().plausible(header.packet.received, header.packet.consumed);
+  }
+  Receipt accept(const wire::PacketHeader& header, memory::Vbuf& vbuf) REQUIRES(data_lock);
+  void accept_reassembled() REQUIRES(data_lock);
+  void confirm() REQUIRES(data_lock);
+  void agree(const wire::Terms& terms, wire::Position peer) REQUIRES(data_lock);
+  void on_started() REQUIRES(data_lock);
+  void on_ack_request() REQUIRES(data_lock) {
+    rx.segments.on_ack_request(shared.segments);
+    rx.window.request_ack();
+  }
   void count_arrival() REQUIRES(data_lock) {
     signals.progressed = true;
     ++shared.counters.packets_received;
@@ -157,8 +206,24 @@ class Stream : public Listed {
   hca::RcQp* inbound_ GUARDED_BY(data_lock) = nullptr;  // lane 0, while it is attached
   Fifo<hca::RcQp> qps_ GUARDED_BY(data_lock);
   std::unique_ptr<Extras> extras_ GUARDED_BY(data_lock);
-  std::uint32_t last_migration_test_ GUARDED_BY(data_lock) = 0;  // a sequence number
-  std::uint16_t features_ GUARDED_BY(data_lock) = 0;             // as agreed
+
+  // Every peer has a stream, so the members are in the order that packs them.
+ public:
+  Shared& shared;
+  RxQueue rx GUARDED_BY(data_lock);
+  TxQueue tx GUARDED_BY(data_lock);
+  Finished finished GUARDED_BY(data_lock);
+  std::uint32_t id = 0;  // the connection id, by which the peer's packets name it
+  Lifecycle life GUARDED_BY(data_lock);
+  Signals signals GUARDED_BY(data_lock);
+  // The caller knows of it, or must come to: it has been connected, or has received.
+  bool visible GUARDED_BY(data_lock) = false;
+  // Somebody waits for the peer, so that it is probed when silent.
+  std::atomic<bool> watched = false;
+  std::atomic<RdmaOffer> rdma_offer = RdmaOffer::kAll;
+
+ private:
+  std::uint8_t features_ GUARDED_BY(data_lock) = 0;  // as agreed
 };
 
 }  // namespace ibnem::stream

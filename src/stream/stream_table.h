@@ -9,18 +9,23 @@ namespace ibnem::stream {
 // shared lists.
 class StreamTable {
  public:
+  static constexpr unsigned kMostInVain = 64;
+
   explicit StreamTable(Shared& endpoint) : shared(endpoint) {}
 
   BoundStream& add(const ibnem_caller& caller) REQUIRES(data_lock);
   // It must be done().
   void remove(BoundStream& stream) REQUIRES(data_lock);
+  [[nodiscard]] BoundStream& at(std::uint32_t id) const REQUIRES(data_lock) {
+    return *streams_.find(id);
+  }
   // The QP's stream outlives it.
   [[nodiscard]] BoundStream& owner(const hca::RcQp& qp) const REQUIRES(data_lock) {
-    return *streams_.find(qp.route.stream);
+    return at(qp.route.stream);
   }
   void forget_all() REQUIRES(calling_thread, data_lock);
 
-  // Takes the vbuf. Returns false if the packet is the fault of the QP that it came on.
+  // Takes the vbuf. Returns false if the packet is the fault of a QP that only its number names.
   // A caller that is about to deliver sends its acknowledgements then, with the credits.
   [[nodiscard]] bool on_receive(const ibv_wc& completion, memory::Vbuf& vbuf, unsigned adapter,
                                 bool about_to_deliver) REQUIRES(data_lock);
@@ -36,6 +41,12 @@ class StreamTable {
                ? stream
                : nullptr;
   }
+  // The same two for a segment.
+  void on_segment(const ibv_wc& completion, memory::Vbuf& vbuf, bool about_to_deliver)
+      REQUIRES(data_lock);
+  BoundStream* accept_segment_at_once(const ibv_wc& completion, memory::Vbuf& vbuf)
+      REQUIRES(calling_thread, data_lock);
+  void run_segment_timers(TimePoint now) REQUIRES(data_lock);
 
   // Returns whether it made an upcall.
   bool deliver_ready() REQUIRES(calling_thread, data_lock);
@@ -46,6 +57,7 @@ class StreamTable {
   bool has_urgent_upcalls() REQUIRES(data_lock);
   void flush_open_packets() REQUIRES(data_lock);
   void send_pending_acks() REQUIRES(data_lock);
+  // Stops early if many in a row must go on waiting, and then begins after those the next time.
   void serve_waiters() REQUIRES(data_lock);
   // The ids of the streams whose connections must run.
   std::vector<std::uint32_t> take_notified() REQUIRES(data_lock);
@@ -69,6 +81,8 @@ class StreamTable {
     header = immediate.expand(stream->rx.window.received(), stream->tx.window().sent());
     return stream;
   }
+  inline BoundStream* read_header(const ibv_wc& completion, memory::Vbuf& vbuf,
+                                  wire::SegmentHeader& header) const REQUIRES(data_lock);
 
   IdTable<BoundStream> streams_ GUARDED_BY(data_lock);
 };

@@ -11,6 +11,8 @@ using wire::PacketHeader;
 constexpr std::size_t kLeastPackingRoom = 64;
 
 constexpr std::uint32_t kLeastSpare = kHeaderSize + IBNEM_UNSPLIT;
+// Past so many streams with segments in flight, one that has no vbuf waits for one.
+constexpr std::size_t kMostFlights = 4096;
 
 // An op's parts are its header, its iov entries and its packed bytes.
 iovec plain_part(const ibnem_op& op) {
@@ -38,8 +40,8 @@ bool copy_plain_parts(ibnem_op& op, Vbuf& vbuf, std::uint32_t packet_size) {
 
 void TxQueue::agree(std::uint32_t peer_id, const wire::Terms& terms) {
   peer_id_ = peer_id;
-  immediate_ = peer_id <= wire::ImmediateHeader::kMaxConnectionId &&
-               terms.window <= wire::ImmediateHeader::kLargestWindow;
+  fits_immediate_ = peer_id <= wire::ImmediateHeader::kMaxConnectionId &&
+                    terms.window <= wire::ImmediateHeader::kLargestWindow;
   packet_size_ = terms.buffer_size;
   divert(diverted_);
   window_.set_size(terms.window);
@@ -47,7 +49,16 @@ void TxQueue::agree(std::uint32_t peer_id, const wire::Terms& terms) {
 
 void TxQueue::start(hca::RcQp& qp) {
   qp_ = &qp;
+  immediate_ = fits_immediate_;
   retransmit_.rewind();
+}
+
+void TxQueue::start_segments() {
+  IBNEM_ASSERT(qp_ == nullptr);
+  segments.start();
+  immediate_ = false;
+  retransmit_.rewind();
+  needs_ |= kSentSegments;
 }
 
 void TxQueue::prepare(ibnem_op& op) {
@@ -57,59 +68,80 @@ void TxQueue::prepare(ibnem_op& op) {
   op.status = IBNEM_PENDING;
 }
 
-// A full send queue needs no waiter: one of its own completions brings progress.
-bool TxQueue::has_sq_room() {
-  if (qp_ == nullptr) return false;
-  if (qp_->has_room()) return true;
-  if (qp_->waits_for_cq()) needs_ |= kWaitsForPool;
+// A full RC send queue needs no waiter: one of its own completions brings progress.
+bool TxQueue::can_post() {
+  if (qp_ != nullptr ? qp_->has_room() : segments.can_post()) return true;
+  if (segments.stranded()) {
+    needs_ |= kQpFailed;
+  } else if (qp_ != nullptr ? qp_->waits_for_cq() : segments.sending()) {
+    needs_ |= kWaitsForPool;
+  }
   return false;
 }
 
 // Peers that acknowledge nothing may have all the common vbufs. So a stream with no packet out may
 // always send one.
 bool TxQueue::may_start_packet(bool has_credit) {
-  if (qp_ == nullptr || has_unposted() || packing_) return false;
-  const bool has_own =
-      retransmit_.empty() && (pool_.has_reserved_vbuf() || qp_->max_inline() >= kLeastSpare);
-  if (has_credit && (pool_.has_packet_vbuf() || has_own)) return has_sq_room();
-  if (!stalled_) ++(has_credit ? counters_.vbuf_stalls : counters_.credit_stalls);
+  if (!up() || has_unposted() || packing_) return false;
+  const bool may_use_spare = max_inline() >= kLeastSpare &&
+                             (qp_ != nullptr || all_segments().flights.in_use() < kMostFlights);
+  const bool has_own = retransmit_.empty() && (pool().has_reserved_vbuf() || may_use_spare);
+  if (has_credit && (pool().has_packet_vbuf() || has_own)) return has_sq_room();
+  if (!stalled_) ++(has_credit ? counters().vbuf_stalls : counters().credit_stalls);
   stalled_ = true;
   if (has_credit) {
     needs_ |= kWaitsForPool;
-    pool_.grow_if_low();
+    pool().grow_if_low();
   }
   return false;
 }
 
 std::pair<Vbuf&, std::uint32_t> TxQueue::start_packet() {
-  if (pool_.has_reserved_vbuf()) return {new_packet(), packet_size_};
-  ++counters_.vbuf_stalls;
-  return {emptied(pool_.acquire_spare()),
-          std::min<std::uint32_t>(hca::SendPool::kSpareSize, qp_->max_inline())};
+  if (pool().has_reserved_vbuf()) return {new_packet(), packet_size_};
+  ++counters().vbuf_stalls;
+  return {emptied(pool().acquire_spare()),
+          std::min<std::uint32_t>(hca::SendPool::kSpareSize, max_inline())};
 }
 
 // A new QP may be on an adapter that cannot send the spare inline. Returns false if it must wait.
 bool TxQueue::replace_spare() {
   const Vbuf& next = retransmit_.next_unposted();
-  if (next.slab->pages || next.length <= qp_->max_inline()) return true;
-  if (!pool_.has_reserved_vbuf()) {
+  if (next.slab->pages || next.length <= max_inline()) return true;
+  if (!pool().has_reserved_vbuf()) {
     needs_ |= kWaitsForPool;
     return false;
   }
-  retransmit_.move_oldest(pool_.acquire());
+  retransmit_.move_oldest(pool().acquire());
   return true;
 }
 
 // Without kAckNow, peers that each stay below their batch of credits could hold the whole pool, and
 // a peer that computes would return the control credit only on its timer.
+inline std::uint32_t TxQueue::flags_of(const Vbuf& vbuf) const {
+  const bool ack_now = pool().low() || (vbuf.control && !window_.has_control_credit());
+  return PacketHeader::kData | (vbuf.control ? PacketHeader::kControl : 0) |
+         (ack_now ? PacketHeader::kAckNow : 0);
+}
+
+[[gnu::flatten, gnu::noinline]] void TxQueue::post_segments(Vbuf& vbuf, bool solicited) {
+  segments.send(context(), vbuf, flags_of(vbuf), solicited);
+  if (segments.needs_timer(window_) || segments.has_earned()) needs_ |= kSentSegments;
+  if (segments.has_backlog()) send_segment_backlog();
+}
+
 void TxQueue::post_with_full_header(Vbuf& vbuf, bool solicited) {
-  const bool ack_now = pool_.low() || (vbuf.control && !window_.has_control_credit());
-  const std::uint32_t flags = PacketHeader::kData | (vbuf.control ? PacketHeader::kControl : 0) |
-                              (ack_now ? PacketHeader::kAckNow : 0);
-  inbound_.mark_told();
-  check(qp_->post_packet(
-      vbuf, PacketHeader{peer_id_ | flags, vbuf.sequence, inbound_.received(), inbound_.consumed()},
-      solicited));
+  if (qp_ == nullptr) return post_segments(vbuf, solicited);
+  rx_.window.mark_told();
+  check(qp_->post_packet(vbuf,
+                         PacketHeader{peer_id_ | flags_of(vbuf), vbuf.sequence,
+                                      rx_.window.received(), rx_.window.consumed()},
+                         solicited));
+}
+
+[[gnu::noinline]] void TxQueue::send_segment_backlog() {
+  segments.send_backlog(context());
+  needs_ |= kSentSegments;
+  if (segments.has_backlog()) can_post();
 }
 
 void TxQueue::enqueue_unposted(Vbuf& vbuf) {
@@ -125,7 +157,7 @@ void TxQueue::keep_open(Vbuf& vbuf) {
 
 void TxQueue::post_unposted() {
   while (has_unposted() && has_sq_room() && replace_spare()) {
-    if (retransmit_.next_is_replay()) ++counters_.replayed_packets;
+    if (retransmit_.next_is_replay()) ++counters().replayed_packets;
     post(retransmit_.take_unposted(), true);
   }
 }
@@ -190,19 +222,25 @@ bool TxQueue::end_packing(const Packing& packing, std::size_t bytes, Finished& f
 }
 
 void TxQueue::send_ack() {
-  if (!has_sq_room()) return;
-  if (qp_->ack_needs_vbuf() && !pool_.has_ack_vbuf()) {
+  if (!can_post()) return;
+  if (qp_ == nullptr) {
+    all_segments().update_grant(segments.receives());
+    ++counters().acks_sent;
+    segments.send_ack(context());
+    return;
+  }
+  if (qp_->ack_needs_vbuf() && !pool().has_ack_vbuf()) {
     needs_ |= kWaitsForPool;
     return;
   }
-  inbound_.mark_told();
-  ++counters_.acks_sent;
-  check(qp_->post_ack({peer_id_, 0, inbound_.received(), inbound_.consumed()},
-                      qp_->ack_needs_vbuf() ? &pool_.acquire() : nullptr));
+  rx_.window.mark_told();
+  ++counters().acks_sent;
+  check(qp_->post_ack({peer_id_, 0, rx_.window.received(), rx_.window.consumed()},
+                      qp_->ack_needs_vbuf() ? &pool().acquire() : nullptr));
 }
 
 void TxQueue::abort(Finished& finished) {
-  while (!retransmit_.empty()) retransmit_.pop();
+  while (!retransmit_.empty()) all_segments().release_when_sent(retransmit_.take_oldest());
   while (ibnem_op* op = ops_.pop()) finished.add(*op, IBNEM_FAILED);
 }
 

@@ -4,9 +4,9 @@
 
 #include "flow/credit_window.h"
 #include "hca/rc_qp.h"
-#include "hca/send_pool.h"
 #include "stream/retransmit_queue.h"
-#include "support/counters.h"
+#include "stream/segment_sender.h"
+#include "stream/shared.h"
 #include "wire/control.h"
 #include "wire/datagram.h"
 
@@ -22,7 +22,8 @@ class Finished : public Fifo<ibnem_op> {
 };
 
 // The sending half of a stream. It turns sends into numbered packets as credits, vbufs and the send
-// queue allow, keeps each packet until the peer's software has it, and replays on a new QP.
+// queue allow, keeps each packet until the peer's software has it, and replays on a new path. That
+// is an RC QP, or else segments.
 class TxQueue {
  public:
   // What it cannot do for itself.
@@ -30,6 +31,7 @@ class TxQueue {
     kWaitsForPool = 1,  // for a vbuf, or for room in the CQ
     kWaitsForPacking = 2,
     kQpFailed = 4,
+    kSentSegments = 8,  // which may need a timer, or have earned a QP
   };
 
   // A packet that the `pack` upcall is to fill, outside the lock.
@@ -40,23 +42,28 @@ class TxQueue {
     std::size_t most;  // 0 if the op's other parts have filled it
   };
 
-  TxQueue(hca::SendPool& pool, Counters& counters, flow::ReceiveWindow& inbound)
-      : pool_(pool), counters_(counters), inbound_(inbound) {}
+  TxQueue(Shared& shared, RxQueue& rx) : shared_(shared), rx_(rx) {}
 
   void agree(std::uint32_t peer_id, const wire::Terms& terms);
-  // Sends on this QP from now on, beginning with whatever the peer has not acknowledged.
+  // Each sends that way from now on, beginning with whatever the peer has not acknowledged.
   void start(hca::RcQp& qp);
+  void start_segments();
   void stop() { qp_ = nullptr; }
-  // Null while it cannot send.
+  // Null unless it sends on one.
   [[nodiscard]] hca::RcQp* qp() const { return qp_; }
+  [[nodiscard]] bool up() const { return qp_ != nullptr || segments.sending(); }
+  [[nodiscard]] SegmentSender::Context context() const {
+    return {all_segments(), counters(), rx_, window_, peer_id_};
+  }
 
   // Whether a packet with this much payload can go now, behind all that came before it.
   [[nodiscard]] bool can_send(std::size_t bytes) const {
     return bytes + wire::kHeaderSize <= direct_size_ && ops_.empty() && !has_unposted() &&
-           qp_ != nullptr && window_.has_credit() && pool_.has_packet_vbuf() && qp_->has_room();
+           window_.has_credit() && pool().has_packet_vbuf() &&
+           (qp_ != nullptr ? qp_->has_room() : segments.can_post() && segments.window_open());
   }
   // After can_send(): an empty packet, to be filled and passed to send() or keep_open().
-  memory::Vbuf& new_packet() { return emptied(pool_.acquire()); }
+  memory::Vbuf& new_packet() { return emptied(pool().acquire()); }
   // The bookkeeping comes second, while the packet travels. One that may need an answer from the
   // peer's MPI is solicited.
   [[gnu::always_inline]] void send(memory::Vbuf& vbuf, bool solicited) {
@@ -77,7 +84,7 @@ class TxQueue {
   }
   // Returns whether the packet has become too full for another such message.
   bool coalesce(ibnem_eager_header header, const void* data, std::size_t bytes) {
-    ++counters_.messages_coalesced;
+    ++counters().messages_coalesced;
     return retransmit_.coalesce(header, data, bytes);
   }
 
@@ -93,6 +100,7 @@ class TxQueue {
   // Posts the replays and the open packet.
   void flush() {
     retransmit_.close();
+    if (segments.has_backlog()) send_segment_backlog();
     if (has_unposted()) post_unposted();
   }
   // After flush(): sends one control packet if it can, and returns how many messages that took.
@@ -100,7 +108,7 @@ class TxQueue {
   // After flush(): sends the queued ops, up to one that needs packing.
   void send_ops(Finished& finished);
   void send_ack_if_due() {
-    if (inbound_.ack_due() && qp_ != nullptr) send_ack();
+    if (rx_.window.ack_due()) send_ack();
   }
 
   std::optional<Packing> begin_packing();
@@ -108,7 +116,7 @@ class TxQueue {
   [[nodiscard]] bool end_packing(const Packing& packing, std::size_t bytes, Finished& finished);
 
   // Frees what the peer has received, and returns whether there was any.
-  bool acknowledge(std::uint32_t received, std::uint32_t consumed) {
+  [[gnu::always_inline]] bool acknowledge(std::uint32_t received, std::uint32_t consumed) {
     const std::uint32_t newly = window_.update(received, consumed);
     for (std::uint32_t left = newly; left > 0; --left) retransmit_.pop();
     return newly != 0;
@@ -116,6 +124,12 @@ class TxQueue {
   // Once no adapter can touch them: frees all packets, and fails all ops.
   void abort(Finished& finished);
 
+  // What a timer of its segments reads.
+  void prefetch() const {
+    __builtin_prefetch(&segments);
+    __builtin_prefetch(&peer_id_);
+    __builtin_prefetch(&window_);
+  }
   [[nodiscard]] const flow::SendWindow& window() const { return window_; }
   [[nodiscard]] bool has_ops() const { return !ops_.empty(); }
   [[nodiscard]] bool has_unposted() const { return retransmit_.has_unposted(); }
@@ -123,7 +137,14 @@ class TxQueue {
   [[nodiscard]] unsigned needs() const { return needs_; }
   unsigned take_needs() { return std::exchange(needs_, 0); }
 
+  [[no_unique_address]] SegmentSender segments;
+
  private:
+  // The data lock guards the whole queue, as a member of its stream.
+  [[nodiscard]] hca::SendPool& pool() const IBNEM_UNCHECKED { return shared_.send_pool; }
+  [[nodiscard]] Counters& counters() const IBNEM_UNCHECKED { return shared_.counters; }
+  [[nodiscard]] Segments& all_segments() const IBNEM_UNCHECKED { return shared_.segments; }
+
   static memory::Vbuf& emptied(memory::Vbuf& vbuf) {
     vbuf.length = wire::kHeaderSize;
     vbuf.control = false;
@@ -131,13 +152,14 @@ class TxQueue {
   }
   // Each packet piggybacks the ack and the credits, so no bare ack is due any more.
   [[gnu::always_inline]] void post(memory::Vbuf& vbuf, bool solicited) {
-    if (vbuf.control || pool_.low() || !immediate_ || inbound_.received() != inbound_.consumed()) {
+    if (vbuf.control || pool().low() || !immediate_ ||
+        rx_.window.received() != rx_.window.consumed()) {
       post_with_full_header(vbuf, solicited);
       return;
     }
-    inbound_.mark_told();
+    rx_.window.mark_told();
     check(qp_->post_packet(
-        vbuf, wire::ImmediateHeader::make(peer_id_, vbuf.sequence, inbound_.consumed()),
+        vbuf, wire::ImmediateHeader::make(peer_id_, vbuf.sequence, rx_.window.consumed()),
         solicited));
   }
   void check(bool posted) {
@@ -147,33 +169,40 @@ class TxQueue {
   }
   void count_packet() {
     stalled_ = false;
-    ++counters_.packets_sent;
-    pool_.grow_if_low();
+    ++counters().packets_sent;
+    pool().grow_if_low();
   }
 
+  [[nodiscard]] inline std::uint32_t flags_of(const memory::Vbuf& vbuf) const;
+  void post_segments(memory::Vbuf& vbuf, bool solicited);
   void post_with_full_header(memory::Vbuf& vbuf, bool solicited);
   void post_unposted();
   void enqueue_unposted(memory::Vbuf& vbuf);
   void send_ack();
-  bool has_sq_room();
+  void send_segment_backlog();
+  bool can_post();
+  bool has_sq_room() { return can_post() && (qp_ != nullptr || segments.window_open()); }
+  [[nodiscard]] std::uint32_t max_inline() const {
+    return qp_ != nullptr ? qp_->max_inline() : segments.max_inline();
+  }
   bool may_start_packet(bool has_credit);
   // After may_start_packet(): an empty packet, and its greatest length.
   std::pair<memory::Vbuf&, std::uint32_t> start_packet();
   bool replace_spare();
 
-  hca::SendPool& pool_;
-  Counters& counters_;
-  flow::ReceiveWindow& inbound_;
+  std::uint32_t peer_id_ = 0;
+  Shared& shared_;
+  RxQueue& rx_;
   hca::RcQp* qp_ = nullptr;
   flow::SendWindow window_;
   Fifo<ibnem_op> ops_;
-  std::uint32_t peer_id_ = 0;
   std::uint32_t packet_size_ = 0;
   std::uint32_t direct_size_ = 0;
   [[no_unique_address]] RetransmitQueue retransmit_;
   std::uint8_t needs_ = 0;
-  bool immediate_ : 1 = false;  // the peer's id and the window fit an immediate header
-  bool stalled_ : 1 = false;    // the present stall has been counted
+  bool fits_immediate_ : 1 = false;  // the peer's id and the window fit an immediate header
+  bool immediate_ : 1 = false;       // and it sends on an RC QP
+  bool stalled_ : 1 = false;         // the present stall has been counted
   bool diverted_ : 1 = false;
   bool packing_ : 1 = false;  // the next credit is promised to a packet that is being packed
 };

@@ -17,6 +17,9 @@ struct Counters {
   std::uint64_t packets_received;
   std::uint64_t messages_coalesced;
   std::uint64_t acks_sent;
+  std::uint64_t datagrams_sent;
+  std::uint64_t datagrams_resent;
+  std::uint64_t datagram_probes;
   std::uint64_t senders_held;
   std::uint64_t idle_sleeps;
   std::uint64_t credit_stalls;
@@ -40,6 +43,8 @@ struct Counters {
   std::uint64_t regcache_invalidations;
   std::uint64_t connections;
   std::uint64_t connections_recycled;
+  std::uint64_t pairs_earned;
+  std::uint64_t rc_peers_peak;
   std::uint64_t rail_connections;
   std::uint64_t handshake_retries;
   std::uint64_t handshakes_refused;

@@ -37,7 +37,7 @@ class IdTable {
 
   // The caller holds whatever lock `visit` requires, which the analysis cannot pass through here.
   template <typename Visit>
-  void for_each(Visit visit) const IBNEM_THREAD_SAFETY(no_thread_safety_analysis) {
+  void for_each(Visit visit) const IBNEM_UNCHECKED {
     for (std::size_t id = 0; id < items_.size(); ++id) {
       if (items_[id]) visit(*items_[id]);
     }

@@ -17,6 +17,7 @@
 #define EXCLUDES(...) IBNEM_THREAD_SAFETY(locks_excluded(__VA_ARGS__))
 #define ACQUIRES(...) IBNEM_THREAD_SAFETY(acquire_capability(__VA_ARGS__))
 #define RELEASES(...) IBNEM_THREAD_SAFETY(release_capability(__VA_ARGS__))
+#define IBNEM_UNCHECKED IBNEM_THREAD_SAFETY(no_thread_safety_analysis)
 #define ASSUMES(...) IBNEM_THREAD_SAFETY(assert_capability(__VA_ARGS__))
 
 namespace ibnem {
@@ -38,12 +39,12 @@ inline thread_local HeldLocks held_locks;
 
 class DataMutex {
  public:
-  void lock() ACQUIRES(data_lock) IBNEM_THREAD_SAFETY(no_thread_safety_analysis) {
+  void lock() ACQUIRES(data_lock) IBNEM_UNCHECKED {
     IBNEM_ASSERT(!held_locks.data);
     mutex_.lock();
     if constexpr (kDebug) held_locks.data = true;
   }
-  void unlock() RELEASES(data_lock) IBNEM_THREAD_SAFETY(no_thread_safety_analysis) {
+  void unlock() RELEASES(data_lock) IBNEM_UNCHECKED {
     if constexpr (kDebug) held_locks.data = false;
     mutex_.unlock();
   }

@@ -75,6 +75,10 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"RELAXED_ORDERING", &Settings::relaxed_ordering, "on",
      "Lets the adapter reorder its PCIe transfers within a message, which some processors need for "
      "full bandwidth."},
+    {"RC_MAX", Number{&Settings::rc_max, 0, 32768}, "auto",
+     "The most peers to which a rank holds RC queue pairs; the others are reached by datagrams. "
+     "auto is 4,096 over the node's ranks, from 16 to 512. The adapter may lower it. 0: datagrams "
+     "alone."},
     {"QPS_PER_PORT", Number{&Settings::qps_per_port, 1, 4}, "auto",
      "Queue pairs on each port over which a large message is striped. auto is one for every 280 "
      "Gb/s or part of it, on each member of a bond."},

@@ -41,6 +41,7 @@ struct Settings {
   std::uint64_t pinned_max;
   std::uint64_t regcache_size;
   bool relaxed_ordering;
+  std::uint64_t rc_max;
   std::uint64_t qps_per_port;
   bool apm;
   std::uint64_t apm_test_interval;

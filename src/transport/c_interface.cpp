@@ -180,8 +180,12 @@ void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card) {
   guarded([&] { self(endpoint).add_name_server(card); });
 }
 
-void ibnem_watch(ibnem_stream* stream, int on) {
-  self(stream).watched = on != 0;
+int ibnem_watch(ibnem_stream* stream, int on) {
+  return self(stream).watch(on != 0);
+}
+
+int ibnem_offers_rdma(ibnem_stream* stream, size_t bytes) {
+  return self(stream).offers_rdma(bytes);
 }
 
 int ibnem_carried(ibnem_stream* stream) {

@@ -7,6 +7,17 @@ Duration wall_clock_offset() {
   return std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
 }
 
+// Of the adapter that has the fewest. Each port may have a UD QP for handshakes, and one for
+// segments.
+int count_spare_qps(const hca::HcaSet& hcas) IBNEM_UNCHECKED {
+  int spare = INT_MAX;
+  for (const auto& hca : hcas) {
+    const verbs::Device& device = *hca->device();
+    spare = std::min(spare, device.qp_share() - 2 * device.limits().phys_port_cnt);
+  }
+  return spare;
+}
+
 }  // namespace
 
 Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
@@ -19,7 +30,8 @@ Control::Control(const ibnem_config& config, const Settings& settings, Log& log,
       channel_(ports.size(), wakeup),
       cm(settings, counters, log, channel_, std::move(ports),
          {random_cookie(), host_name(), ibnem_group_hash(config.group), config.rank,
-          random_cookie(), wall_clock_offset()}),
+          random_cookie(), wall_clock_offset(), count_spare_qps(hcas), config.ranks_on_node,
+          config.remote_ranks}),
       directory(plane_, cm) {
   for (const auto& hca : hcas) {
     watchers_.emplace_back(*hca, HcaWatcher::Parts{hcas, housekeeping_, channel_, cm, directory});
@@ -44,12 +56,15 @@ Status Control::open_adapters() {
 Wait Control::serve(unsigned adapter, const Wait& woken) {
   const ControlGuard guard(mutex);
   for (const std::uint32_t id : channel_.collect()) directory.wake(id);
+  for (const wire::Datagram& again : channel_.take_resolved())
+    directory.receive(again, Clock::now());
   const TimePoint repair_due = watchers_[adapter].serve(woken, Clock::now());
   if (woken.fired(watchdog_fd_)) housekeeping_.on_watchdog();
   TimePoint due = directory.run(Clock::now());
   due = std::min(due, housekeeping_.run(Clock::now()));
 
   Wait wait;
+  wait.sources.reserve(woken.sources.size());
   watchers_[adapter].add_sources(wait);
   if (adapter == 0) {
     wait.add(watchdog_fd_);

@@ -64,7 +64,7 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
     if (auto warning = describe_lowered_srq(settings_, hcas_[0].srq.level)) log_.say(*warning);
     if (settings_.verbose) {
       log_.say(summarize({settings_, control_.cm.ports(), passed_over, registrar_.cache_state(),
-                          hcas_.plan(), hcas_[0].srq.level}));
+                          hcas_.plan(), hcas_[0].srq.level, control_.cm.places}));
     }
   }
   for (unsigned adapter = 0; adapter < hcas_.size(); ++adapter) {

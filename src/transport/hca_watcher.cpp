@@ -186,6 +186,7 @@ void HcaWatcher::refresh_ports() {
             : verbs::Port{.trouble = "its adapter has failed"};
     if (!parts_.cm.update_port(port, queried)) continue;
     parts_.channel.forget_addresses(port);
+    hca_.fail_segment_qp(before.number);
     hca::UdQp* qp = parts_.channel.qp(port);
     const verbs::Port& after = parts_.cm.ports()[port];
     if (qp != nullptr && after.pkey_index != before.pkey_index && !qp->restart(after)) {

@@ -19,7 +19,12 @@ TimePoint Housekeeping::run(TimePoint now) {
   }
   next = std::min({next, grow_pools(now), sweep_pools(now)});
   const DataGuard guard(shared_.mutex);
-  if (!shared_.ack_pending.empty()) progress_.watchdog.start();
+  stream::Segments& segments = shared_.segments;
+  segments.timers_watched = !segments.timers.empty();
+  if (!shared_.ack_pending.empty() || segments.timers_watched ||
+      shared_.send_pool.waiters.size() > stream::StreamTable::kMostInVain) {
+    progress_.watchdog.start();
+  }
   progress_.wake_sleeper_if_due();
   return next;
 }
@@ -120,6 +125,10 @@ void Housekeeping::on_watchdog() {
   } else {
     for (const auto& hca : hcas_) stand_in(*hca);
   }
+  if (!shared_.segments.timers.empty()) {
+    for (const auto& hca : hcas_) progress_.drain(*hca);
+    streams_.run_segment_timers(Clock::now());
+  }
   streams_.send_pending_acks();
   streams_.serve_waiters();
 }
@@ -145,7 +154,42 @@ bool Housekeeping::reap_qps(Hca& hca, TimePoint now) {
     if (!reap(hca, retired, now)) left.push_back(retired);
   }
   hca.retired = std::move(left);
-  return !hca.retired.empty();
+  bool remain = !hca.retired.empty();
+  const DataGuard guard(shared_.mutex);
+  for (const auto& qp : hca.segment_qps) remain = !reap(hca, *qp, now) || remain;
+  return remain;
+}
+
+// Returns false while a QP that has failed is flushing. The next handshake makes a new one.
+bool Housekeeping::reap(Hca& hca, hca::SegmentQp& qp, TimePoint now) {
+  using enum hca::SegmentQp::State;
+  if (qp.state() == kClosed) return true;
+  const bool in_use = hca.state() == Hca::State::kOpen;
+  verbs::QueuePair& raw = qp.verbs();
+  if (!in_use || raw.events.failure != nullptr) qp.fail();
+  if (qp.state() == kOpen) return true;
+  if (qp.state() == kFailed) {
+    if (!hca.has_srq()) hca.srq.post_to(nullptr);
+    bool flushes = false;
+    {
+      const DataUnlock unlock(shared_.mutex);
+      flushes = raw.move_to_error() && hca.has_srq();
+    }
+    qp.begin_flush(now + (flushes ? Hca::kLongestFlush : 0ms));
+  }
+  progress_.drain(hca);
+  if (in_use && !raw.events.last_receive_reached && now < qp.flush_until()) return false;
+  {
+    hca::SegmentQp::Verbs old = qp.take_verbs();
+    const DataUnlock unlock(shared_.mutex);
+    const hca::SegmentQp::Verbs destroyed = std::move(old);
+  }
+  progress_.drain(hca);
+  qp.close();
+  if (!hca.has_srq()) hca.srq.replace_queue(nullptr);
+  shared_.segments.on_sends_complete();
+  streams_.serve_waiters();
+  return true;
 }
 
 bool Housekeeping::reap(Hca& hca, Hca::Retired retired, TimePoint now) {

@@ -33,6 +33,7 @@ class Housekeeping {
   Status replenish(hca::Hca& hca) IBNEM_HOUSEKEEPING;
   void stand_in(hca::Hca& hca) REQUIRES(data_lock);
   bool reap(hca::Hca& hca, hca::Hca::Retired retired, TimePoint now) IBNEM_HOUSEKEEPING;
+  bool reap(hca::Hca& hca, hca::SegmentQp& qp, TimePoint now) REQUIRES(control_lock, data_lock);
 
   stream::Shared& shared_;
   stream::StreamTable& streams_;

@@ -61,7 +61,11 @@ inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& com
       !may_take_shortcut()) {
     return nullptr;
   }
-  stream::BoundStream* stream = streams_.accept_at_once(completion, id.vbuf(), hca.index());
+  const bool is_segment =
+      (completion.wc_flags & IBV_WC_WITH_IMM) == 0 && hca.segment_qp_of(completion) != nullptr;
+  stream::BoundStream* stream = is_segment
+                                    ? streams_.accept_segment_at_once(completion, id.vbuf())
+                                    : streams_.accept_at_once(completion, id.vbuf(), hca.index());
   if (stream == nullptr) return nullptr;
   hca.srq.take(id.vbuf());
   in_delivery_ = &id.vbuf();
@@ -72,10 +76,12 @@ inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& com
 // for what may block.
 [[gnu::noinline]] void Progress::look_at_clock() {
   const TimePoint now = Clock::now();
+  if (!shared_.segments.timers.empty()) streams_.run_segment_timers(now);
   if (now < next_look_) return;
   next_look_ = now + Watchdog::kBetweenDelays;
   watchdog.put_off();
   streams_.send_pending_acks();
+  streams_.serve_waiters();
   bool wants_service = !sweep_scheduled && hcas_.could_shrink();
   for (const auto& hca : hcas_) {
     wants_service = wants_service || hca->srq_needs_arming() || hcas_.srq_wants_growth(*hca);
@@ -96,9 +102,14 @@ void Progress::dispatch(Hca& hca, std::span<const ibv_wc> completions, bool abou
     const WrId id(completion.wr_id);
     if (id.kind() == WrId::Kind::kReceive) {
       hca.srq.take(id.vbuf());
-      if (!streams_.on_receive(completion, id.vbuf(), hca.index(), about_to_deliver)) {
+      if (hca::SegmentQp* qp = hca.segment_qp_of(completion)) {
+        streams_.on_segment(completion, id.vbuf(), about_to_deliver);
+        if (completion.status != IBV_WC_SUCCESS) fail(*qp);
+      } else if (!streams_.on_receive(completion, id.vbuf(), hca.index(), about_to_deliver)) {
         blame_qp(hca, completion);
       }
+    } else if (id.kind() == WrId::Kind::kDatagramSend) {
+      if (hca::SegmentQp* qp = hca.segment_qp_of(completion)) on_segment_sent(*qp, completion);
     } else if (hca::RcQp* qp = hca.qps.find(id.qp_id())) {
       streams_.owner(*qp).on_send_completion(*qp, id.serial(), completion.status);
     }
@@ -106,7 +117,17 @@ void Progress::dispatch(Hca& hca, std::span<const ibv_wc> completions, bool abou
   if (!shared_.send_pool.waiters.empty()) streams_.serve_waiters();
 }
 
-// From a retired QP such a packet is to be expected, and will be replayed.
+void Progress::fail(hca::SegmentQp& qp) {
+  qp.fail();
+  shared_.wakeup.request();
+}
+
+void Progress::on_segment_sent(hca::SegmentQp& qp, const ibv_wc& completion) {
+  qp.complete_through(WrId(completion.wr_id).serial());
+  shared_.segments.on_sends_complete();
+  if (completion.status != IBV_WC_SUCCESS) fail(qp);
+}
+
 void Progress::blame_qp(Hca& hca, const ibv_wc& completion) {
   const char* cause = completion.status == IBV_WC_SUCCESS ? "a packet broke the protocol"
                                                           : ibv_wc_status_str(completion.status);
@@ -139,7 +160,7 @@ void Progress::sleep(Duration longest) {
   }
   if (!shared_.ready.empty()) {
     // A stream that is yet to be bound stays listed, and nothing says when it can be.
-    if (shared_.unbound == 0) return;
+    if (shared_.unbound.empty()) return;
     longest = std::min(longest, flow::Idleness::kFirstSleep);
   }
   asleep_ = true;

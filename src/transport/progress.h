@@ -29,7 +29,7 @@ class Progress {
   void arm(bool solicited_only) REQUIRES(data_lock);
   // A stream that is yet to be bound does not count: nothing says when it can be.
   [[nodiscard]] bool has_upcalls() const REQUIRES(data_lock) {
-    return shared_.ready.size() > shared_.unbound;
+    return shared_.ready.size() > shared_.unbound.size();
   }
   bool has_urgent_upcalls() REQUIRES(data_lock) { return streams_.has_urgent_upcalls(); }
   [[nodiscard]] bool asleep() const REQUIRES(data_lock) { return asleep_; }
@@ -60,6 +60,8 @@ class Progress {
   int drain_batch(hca::Hca& hca) REQUIRES(data_lock);
   void dispatch(hca::Hca& hca, std::span<const ibv_wc> completions, bool about_to_deliver)
       REQUIRES(data_lock);
+  void fail(hca::SegmentQp& qp) REQUIRES(data_lock);
+  void on_segment_sent(hca::SegmentQp& qp, const ibv_wc& completion) REQUIRES(data_lock);
   void blame_qp(hca::Hca& hca, const ibv_wc& completion) REQUIRES(data_lock);
 
   stream::Shared& shared_;

@@ -83,6 +83,7 @@ std::unique_ptr<ibnem_registration> Registrar::register_source(const stream::Bou
                                                                std::size_t bytes,
                                                                ibnem_remote_buffer& remote) {
   remote = {reinterpret_cast<std::uintptr_t>(buffer), bytes};
+  if (!stream.offers_rdma(bytes)) return nullptr;
   const unsigned adapters = stream.adapters;
   auto registration = acquire(adapters, buffer, bytes, Use::kSource);
   if (!registration) return nullptr;
@@ -94,7 +95,7 @@ std::unique_ptr<stream::Transfer> Registrar::prepare_get(const stream::BoundStre
                                                          ibnem_op& op,
                                                          const ibnem_remote_buffer& remote,
                                                          void* buffer, std::size_t bytes) {
-  auto registration = remote.adapters != 0 && bytes <= remote.bytes
+  auto registration = remote.adapters != 0 && bytes <= remote.bytes && stream.offers_rdma(bytes)
                           ? acquire(stream.adapters, buffer, bytes, Use::kDestination)
                           : nullptr;
   if (!registration) {

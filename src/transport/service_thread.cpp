@@ -5,8 +5,10 @@
 namespace ibnem::transport {
 
 bool Wait::fired(int fd) const {
-  return std::any_of(sources.begin(), sources.end(),
-                     [fd](const pollfd& source) { return source.fd == fd && source.revents != 0; });
+  for (const pollfd& source : sources) {
+    if (source.fd == fd) return source.revents != 0;
+  }
+  return false;
 }
 
 Result<std::unique_ptr<ServiceThread>> ServiceThread::start(const EventFd& wakeup, const Log& log,

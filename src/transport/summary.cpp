@@ -39,7 +39,7 @@ std::string describe_migration(const Settings& settings, const std::vector<verbs
 }
 
 std::string summarize(const Setup& setup) {
-  const auto& [settings, ports, passed_over, cache, plan, level] = setup;
+  const auto& [settings, ports, passed_over, cache, plan, level, places] = setup;
   std::string text = "uses the ib netmod:";
   const auto line = [&text](const auto&... parts) { text += concat("\n  ", parts...); };
   line("ibnem ", version());
@@ -50,6 +50,8 @@ std::string summarize(const Setup& setup) {
   line("buffers: ", plan.send.vbuf_size, " B each, ", format_bytes(plan.cap), " at most; ",
        plan.window, " credits a peer; rendezvous above ", format_bytes(settings.eager_threshold));
   line("SRQ: ", level.level(), " receives, limit ", level.limit(), ", capacity ", level.capacity());
+  line("RC queue pairs: to ", places.capacity(), " peers at most, ",
+       places.small_job() ? "from the first message" : "when they have earned them");
   line("waiting: spins, then yields", settings.idle_sleep ? ", then sleeps" : "");
   line("progress outside MPI: ", settings.progress ? "on demand" : "off");
   auto origin = settings.origins.begin();

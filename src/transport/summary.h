@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "flow/fill_level.h"
+#include "flow/pair_places.h"
 #include "hca/memory_plan.h"
 #include "verbs/port.h"
 
@@ -22,6 +23,7 @@ struct Setup {
   const std::string& cache;
   const hca::MemoryPlan& plan;
   flow::FillLevel srq;  // of the first adapter
+  const flow::PairPlaces& places;
 };
 
 // A warning if the user's SRQ_SIZE does not fit.

@@ -127,6 +127,7 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
   // Soft-RoCE claims the capability, but Linux migrates on InfiniBand only.
   address.migrates = settings.apm && !address.ethernet &&
                      (device.limits().device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG) != 0;
+  address.lacks_srq = device.limits().max_srq == 0;
   address.manager_lid = address.ethernet ? 0 : attributes.sm_lid;
   if (settings.traffic_class == kAuto)
     port.traffic_class = address.ethernet ? kRoceTrafficClass : 0;

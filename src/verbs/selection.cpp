@@ -68,9 +68,8 @@ std::vector<Candidate> survey(const std::vector<std::string>& names, const Devic
     if (!device) {
       passed_over.push_back(concat(name, ": ", device.error().message));
       resetting = resetting || device.error().code == EIO;
-    } else if ((*device)->context()->device->transport_type != IBV_TRANSPORT_IB ||
-               (*device)->limits().max_srq == 0) {
-      passed_over.push_back(concat(name, ": it lacks InfiniBand's transports or an SRQ"));
+    } else if ((*device)->context()->device->transport_type != IBV_TRANSPORT_IB) {
+      passed_over.push_back(concat(name, ": it lacks InfiniBand's transports"));
     } else {
       for (int number = 1; number <= (*device)->limits().phys_port_cnt; ++number) {
         candidates.push_back({*device, query_port(**device, number, settings)});
@@ -132,6 +131,9 @@ std::string add(Candidate& candidate, const Settings& settings, Selection& selec
     return port.address.adapter == index;
   });
   if (std::cmp_equal(siblings, settings.max_ports)) return concat("MAX_PORTS is ", siblings);
+  if (siblings != 0 && candidate.device->limits().max_srq == 0) {
+    return "an adapter with no SRQ is used through one port";
+  }
   if (ports.size() == wire::kMaxPorts) return concat(ports.size(), " ports are in use");
   if (index == devices.size()) {
     if (auto status = try_datagrams(candidate.device); !status) {
@@ -213,7 +215,8 @@ Result<Selection> select_ports(const Settings& settings, unsigned rank_on_node) 
   const auto standing = [&](const Candidate& candidate) {
     const Port& port = candidate.port;
     return std::tuple(!ruled_out(port, filter, settings).empty(), !port.address.active,
-                      port.address.active ? -port.address.gigabits : 0, port.address.ethernet);
+                      port.address.active ? -port.address.gigabits : 0, port.address.lacks_srq,
+                      port.address.ethernet);
   };
   const auto better = [&](const auto& a, const auto& b) { return standing(a) < standing(b); };
   std::stable_sort(candidates.begin(), candidates.end(), better);

@@ -16,7 +16,7 @@ void transcribe(auto& codec, auto& d) {
   codec.count(d.sender.host, kMaxHostName);
   for (auto& letter : d.sender.host) codec(letter);
   codec(d.path, d.kind, d.incarnation, d.lane, d.epoch);
-  codec.flags(d.resumes, d.recovers);
+  codec.flags(d.resumes, d.recovers, d.segments, d.crowded);
   codec(d.refusal, d.group, d.rank, d.tag);
   codec(d.terms.buffer_size, d.terms.max_read, d.terms.window, d.terms.read_depth);
   codec(d.position, d.qpn, d.psn, d.current, d.serial, d.list_from, d.first_unknown);
@@ -36,9 +36,10 @@ bool valid(const Datagram& d) {
   const bool subject_valid =
       d.type != Type::kFound || valid(Identity{d.subject, d.sender.host, d.subject_ports});
   return d.type <= Type::kFound && subject_valid && d.kind <= StreamKind::kAccept &&
-         d.refusal <= Refusal::kBusy && valid(d.sender) && names_an_address(d.sender, d.path) &&
-         d.lane < kMaxLanes && d.position.id <= PacketHeader::kConnectionIdMask &&
-         d.qpn < k24Bits && d.psn < k24Bits && (workable || !connects);
+         d.refusal <= Refusal::kNoPair && valid(d.sender) && names_an_address(d.sender, d.path) &&
+         d.lane < (d.segments ? 1 : kMaxLanes) &&
+         d.position.id <= PacketHeader::kConnectionIdMask && d.qpn < k24Bits && d.psn < k24Bits &&
+         (workable || !connects);
 }
 
 // Those that work come first, and of them those that have changed most often.

@@ -39,7 +39,7 @@ inline bool is_about_names(Type type) {
   return type >= Type::kMoved;
 }
 
-enum class Refusal : std::uint8_t { kNone, kWrongCookie, kGone, kFinalizing, kBusy };
+enum class Refusal : std::uint8_t { kNone, kWrongCookie, kGone, kFinalizing, kBusy, kNoPair };
 
 // kConnect and kAccept are the two ends of connect and accept's temporary stream.
 enum class StreamKind : std::uint8_t { kPeer, kConnect, kAccept };
@@ -94,6 +94,8 @@ struct Datagram {
   std::uint32_t epoch = 0;
   bool resumes = false;   // the stream must already exist at the target
   bool recovers = false;  // this handshake follows a fault
+  bool segments = false;  // it is for segments: `qpn` is a UD QP's, and `psn` their epoch
+  bool crowded = false;   // the sender may have dropped segments for want of receives
   Refusal refusal = Refusal::kNone;
 
   std::uint64_t group = 0;

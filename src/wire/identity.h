@@ -11,7 +11,7 @@
 
 namespace ibnem::wire {
 
-inline constexpr std::uint8_t kVersion = 5;
+inline constexpr std::uint8_t kVersion = 6;
 inline constexpr std::size_t kMaxHostName = 32;
 // In characters. PMI-1 sends a card in a line of 1,024, with its command, store's name and key.
 inline constexpr std::size_t kMaxCard = 864;

@@ -48,8 +48,9 @@ struct PortAddress {
   bool ethernet = false;
   bool needs_grh = false;
   bool active = false;
-  bool migrates = false;  // path migration is possible and switched on
-  bool known = true;      // false stands in for a port that a card or datagram had no room for
+  bool migrates = false;   // path migration is possible and switched on
+  bool lacks_srq = false;  // so packets come only as segments
+  bool known = true;       // false stands in for a port that a card or datagram had no room for
 
   bool operator==(const PortAddress&) const = default;
 };

@@ -38,12 +38,19 @@ void for_each_field(Record& record, const Record& usual, auto visit) {
   visit(1U << 7, record.lid, usual.lid);
 }
 
-enum Flag : std::uint8_t { kEthernet = 1, kNeedsGrh = 2, kActive = 4, kMigrates = 8 };
+enum Flag : std::uint8_t {
+  kEthernet = 1,
+  kNeedsGrh = 2,
+  kActive = 4,
+  kMigrates = 8,
+  kLacksSrq = 16
+};
 
 Record to_record(const PortAddress& port, std::uint8_t index) {
   const auto flags =
       static_cast<std::uint8_t>((port.ethernet ? kEthernet : 0) | (port.needs_grh ? kNeedsGrh : 0) |
-                                (port.active ? kActive : 0) | (port.migrates ? kMigrates : 0));
+                                (port.active ? kActive : 0) | (port.migrates ? kMigrates : 0) |
+                                (port.lacks_srq ? kLacksSrq : 0));
   return {index,
           port.adapter,
           port.revision,
@@ -68,7 +75,8 @@ PortAddress from_record(const Record& record) {
           .ethernet = (flags & kEthernet) != 0,
           .needs_grh = (flags & kNeedsGrh) != 0,
           .active = (flags & kActive) != 0,
-          .migrates = (flags & kMigrates) != 0};
+          .migrates = (flags & kMigrates) != 0,
+          .lacks_srq = (flags & kLacksSrq) != 0};
 }
 
 // Writes a GID without the bytes that it begins with in common with the last of its family.

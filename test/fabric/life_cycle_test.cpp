@@ -116,7 +116,7 @@ TEST(LifeCycle, AShortCardListsFewerPortsAndStillConnects) {
 }
 
 // Run with few queue pairs to an adapter.
-TEST(FewPairs, IdleStreamsGiveTheirsUp) {
+TEST(FewPairs, TheOtherStreamsRunOnDatagrams) {
   std::deque<Node> nodes;
   for (int rank = 0; rank < 8; ++rank) nodes.emplace_back(rank);
   for (int round = 0; round < 2; ++round) {
@@ -129,7 +129,7 @@ TEST(FewPairs, IdleStreamsGiveTheirsUp) {
       for (std::size_t j = 0; j < i; ++j) ASSERT_TRUE(exchange(nodes[i], nodes[j]));
     }
   }
-  EXPECT_GT(nodes[0].counter("connections_recycled"), 0U);
+  EXPECT_GT(nodes[0].counter("datagrams_sent"), 0U);
   EXPECT_EQ(nodes[0].counter("connections"), 7U);
 }
 

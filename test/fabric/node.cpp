@@ -14,8 +14,10 @@ using Message = std::array<char, IBNEM_MESSAGE_SIZE>;
 
 ibnem_binding bind(void* user, ibnem_stream* stream, const ibnem_caller* caller, void** context) {
   Node& node = *static_cast<Node*>(user);
-  if (node.binding == IBNEM_BOUND) *context = &node.ends.emplace_back(End{node, stream, *caller});
-  return node.binding;
+  if (node.binding != IBNEM_BOUND) return node.binding;
+  *context = &node.ends.emplace_back(End{node, stream, *caller});
+  ibnem_watch(stream, 1);
+  return IBNEM_BOUND;
 }
 
 void deliver(void* context, char* data, std::size_t bytes) {
@@ -151,6 +153,7 @@ End& Node::open(const std::string& peer_card, int rank) {
   End& end = ends.emplace_back(End{*this, nullptr, {0, rank}});
   Message message{};
   end.stream = ibnem_open(endpoint_, peer_card.c_str(), rank, &end, message.data());
+  if (end.stream != nullptr) ibnem_watch(end.stream, 1);
   if (end.stream == nullptr) throw std::runtime_error(message.data());
   return end;
 }
@@ -159,6 +162,7 @@ End& Node::connect(const Node& other, int tag) {
   End& end = ends.emplace_back(End{*this, nullptr, {0, other.rank_, 1, tag}});
   Message message{};
   end.stream = ibnem_connect(endpoint_, other.card.c_str(), tag, &end, message.data());
+  if (end.stream != nullptr) ibnem_watch(end.stream, 1);
   if (end.stream == nullptr) throw std::runtime_error(message.data());
   return end;
 }

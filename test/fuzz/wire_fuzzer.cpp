@@ -5,6 +5,7 @@
 
 #include "connection/remote.h"
 #include "flow/credit_window.h"
+#include "flow/scoreboard.h"
 #include "wire/datagram.h"
 #include "wire/packet.h"
 
@@ -89,6 +90,24 @@ void try_packets(Bytes input) {
   }
 }
 
+// The input is a run of received segments, whose acknowledgements a sender takes.
+void try_segments(Bytes input) {
+  flow::Scoreboard board;
+  for (; input.size() >= sizeof(wire::SegmentHeader); input = input.subspan(1)) {
+    std::array<std::byte, wire::kSegmentStart> received{};
+    std::copy_n(input.begin(), sizeof(wire::SegmentHeader), received.begin() + wire::kGrhSize);
+    wire::SegmentHeader header{};
+    if (!wire::decode(received.data(), received.size(), header)) continue;
+    while (!board.full()) board.on_sent();
+    board.on_probe();
+    board.on_ack(header.expected, header.early, header.has(wire::SegmentHeader::kAnswer));
+    while (board.has_lost()) {
+      require(board.resend() - board.oldest() < flow::Scoreboard::kSize, "what is resent was sent");
+    }
+    require(board.in_flight() <= flow::Scoreboard::kSize, "at most a window is in flight");
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -96,6 +115,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   static const std::string card = wire::encode_card(example().sender);
   const Bytes input(reinterpret_cast<const std::byte*>(data), size);
   try_packets(input);
+  try_segments(input);
   try_datagram(input);
   try_card({reinterpret_cast<const char*>(data), size});
   const bool datagram_decodes = try_datagram(overlay(datagram, input));

@@ -6,6 +6,17 @@ passes_over_unfit_adapters() {
     mostly_on '.hca == 2'
 }
 
+no_srq() {
+    carried DEVICES=irdma0 --preset mixed-vendors "$@" 3 traffic 30 0
+    counters 'all(.datagrams_sent >= .packets_sent and .rdma_bytes > 0)'
+    report '.adapters | all(.largest_srq == 0)'
+}
+
+no_srq_and_faults() {
+    no_srq --fault port-down:host=1,after=1000,for=50ms --fault qp-error:every=1500ops,times=3
+    report '.faults["port-down"] == 1 and .faults["qp-error"] > 0'
+}
+
 # Each of these faults makes a rank start its datagram pair again.
 no_reset() {
     carried --preset connectx --set qp_reset=0 --set pkeys=0x7fff,0x8001 \
@@ -40,7 +51,9 @@ no_second_path() {
 }
 
 check "a driver that refuses inline data in silence is used" carried --preset broadcom 2 steps
-check "adapters with no UD or no SRQ are passed over" passes_over_unfit_adapters
+check "adapters with no UD or no SRQ give way to one that has both" passes_over_unfit_adapters
+check "an adapter with no SRQ takes packets by datagram, and large messages by RDMA" no_srq
+check "and outlives faults" no_srq_and_faults
 check "a driver that cannot reset a pair outlives faults" no_reset
 check "a job outlives the removal of an adapter" removed_adapter
 check "MLX5_SINGLE_THREADED does not reach ibnem's queues" single_threaded_provider

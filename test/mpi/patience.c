@@ -78,6 +78,21 @@ static void suspended(void) {
   free(data);
 }
 
+/* Rank 0 waits for long enough to have looked at what it waits for. */
+static void wait_for_silent_peer(int source) {
+  MPI_Barrier(WORLD);
+  if (rank == 1) pause_for(5);
+  (rank == 0 ? receive_checked : send_checked)(8, rank == 0 ? source : 0, 0, WORLD);
+}
+
+static void wildcard_wait(void) {
+  wait_for_silent_peer(MPI_ANY_SOURCE);
+}
+
+static void named_wait(void) {
+  wait_for_silent_peer(1);
+}
+
 int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"talk-twice", talk_twice},
                                 {"late-contact", late_contact},
@@ -87,6 +102,8 @@ int main(int argc, char** argv) {
                                 {"stopped-receiver", stopped_receiver},
                                 {"stopped-acquaintance", stopped_acquaintance},
                                 {"suspended", suspended},
+                                {"wildcard-wait", wildcard_wait},
+                                {"named-wait", named_wait},
                                 {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

@@ -51,7 +51,7 @@ launch() {
 # Whether the output is one "No Errors" and nothing else. ibnem reports the faults of
 # chaos, and the ranks that a test kills.
 said_no_errors() {
-    awk -v faulty="$([[ $variant == chaos || $part == fault-tolerance ]] && echo 1)" \
+    awk -v faulty="$([[ $variant == *chaos || $part == fault-tolerance ]] && echo 1)" \
         -v verdict="$verdict" '
         /^[ \t]*No [Ee]rrors[ \t]*$/ { said++; next }
         /FORTRAN STOP|^[ \t]*Test Passed[ \t]*$/ || (faulty && /^ibnem: /) { next }

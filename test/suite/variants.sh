@@ -9,6 +9,8 @@ declare -rA PROOF=(
     [plain]='total["packets"] > 0'
     [tiny]='total["stalls"] > 0'
     [chaos]='total["faults"] > 0 && total["repairs"] > 0'
+    [datagrams]='total["packets"] > 0 && total["rdma_bytes"] == 0'
+    [hybrid-chaos]='total["faults"] > 0 && total["repairs"] > 0 && total["rdma_bytes"] > 0'
     [paired]='total["packets"] > 0 && shared_memory > 0'
     [softroce]='total["packets"] > 0'
     [tcp]='total["processes"] == 0'
@@ -30,6 +32,16 @@ variant_tiny() {
 variant_chaos() {
     variant_plain "$1" "$2" --fault chaos --seed "$2"
     environment+=("${IB}_ACK_TIMEOUT=8")
+}
+
+variant_datagrams() {
+    variant_plain
+    environment+=("${IB}_RC_MAX=0")
+}
+
+variant_hybrid-chaos() {
+    variant_chaos "$@"
+    environment+=("${IB}_RC_MAX=1")
 }
 
 variant_paired() {

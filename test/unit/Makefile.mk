@@ -11,6 +11,7 @@ EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/one_sided_test.cpp \
 	test/unit/rdma_queue_test.cpp \
 	test/unit/rx_queue_test.cpp \
+	test/unit/segment_flow_test.cpp \
 	test/unit/service_thread_test.cpp \
 	test/unit/stream_fixture.h \
 	test/unit/support_test.cpp \

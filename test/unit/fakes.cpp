@@ -5,8 +5,6 @@
 namespace ibnem::fake {
 namespace {
 
-constexpr std::uint32_t kVbufSize = 1024;
-
 Status answer(bool refuses) {
   return refuses ? Error{"the fake refuses"} : Status{};
 }
@@ -15,6 +13,8 @@ ibnem_binding bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
   Host& host = *static_cast<Host*>(user);
   if (host.binding == IBNEM_BOUND) {
     *context = &host.apps.emplace_back(App{static_cast<stream::BoundStream*>(stream), *caller});
+    as_caller();
+    host.apps.back().stream->watch(true);
   }
   return host.binding;
 }
@@ -50,6 +50,12 @@ wire::PacketHeader Posted::header() const {
   return header;
 }
 
+wire::SegmentHeader Posted::segment() const {
+  wire::SegmentHeader header{};
+  bytes.copy(reinterpret_cast<char*>(&header), sizeof header);
+  return header;
+}
+
 std::string Posted::payload() const {
   return bytes.substr(opcode == IBV_WR_SEND ? wire::kHeaderSize : 0);
 }
@@ -74,7 +80,13 @@ int Qp::post_send(ibv_qp* qp, ibv_send_wr* request, ibv_send_wr** rejected) {
     posted.remote_address = request->wr.rdma.remote_addr;
     posted.rkey = request->wr.rdma.rkey;
   } else {
-    posted.bytes.assign(reinterpret_cast<const char*>(local.addr), local.length);
+    for (const ibv_sge& part : std::span(request->sg_list, request->num_sge)) {
+      posted.bytes.append(reinterpret_cast<const char*>(part.addr), part.length);
+    }
+    if (posted.id.kind() == hca::WrId::Kind::kDatagramSend) {
+      posted.handle = request->wr.ud.ah;
+      posted.remote_qpn = request->wr.ud.remote_qpn;
+    }
     if (request->opcode == IBV_WR_SEND_WITH_IMM) posted.immediate = request->imm_data;
   }
   return 0;
@@ -124,11 +136,29 @@ void Adapters::retire(hca::RcQp& qp, bool was_connected) {
   retired.push_back(&qp);
 }
 
+Result<hca::SegmentQp*> Adapters::segment_qp(const verbs::Port& port) {
+  if (!has_segment_qps) return Error{"the fake has no queue pair left"};
+  const unsigned adapter = port.address.adapter;
+  hca::SegmentQp& qp =
+      segment_qps.try_emplace(port.name, adapter, port.number, srq, budget).first->second;
+  if (qp.state() == hca::SegmentQp::State::kFailed) {
+    qp.take_verbs();
+    qp.close();
+  }
+  if (qp.state() == hca::SegmentQp::State::kClosed) {
+    qp.open({{},
+             std::move(*memory::PinnedPages::create(hca::SegmentQp::pinned_bytes(), {})),
+             std::make_unique<Qp>(next_qpn++, max_inline, &domains[adapter])},
+            send_depth);
+  }
+  return &qp;
+}
+
 Host::Host(std::uint32_t send_vbufs)
     : settings(default_settings()),
       wakeup(std::move(*EventFd::create())),
-      shared(config(*this), settings, {kVbufSize, send_vbufs, 1}, wakeup),
-      receive_pool_({kVbufSize, 64, 1}) {
+      shared(config(*this), settings, {kVbufSize, send_vbufs, 1}, wakeup) {
+  shared.segments.clock = [] { return segment_time; };
   shared.send_pool.add(std::move(*memory::Slab::create(shared.send_pool.vbufs().shape(), {})));
   receive_pool_.add(std::move(*memory::Slab::create(receive_pool_.shape(), {})));
   for (unsigned adapter = 0; adapter < mrs_.size(); ++adapter) {
@@ -195,6 +225,7 @@ void Host::deliver() {
 
 void Host::on_timer() {
   const DataGuard guard(shared.mutex);
+  streams.run_segment_timers(segment_time);
   streams.send_pending_acks();
   streams.serve_waiters();
 }
@@ -212,6 +243,39 @@ void Host::receive(hca::RcQp& qp, const Posted& packet) {
     streams.owner(qp).fail(qp, "a packet broke the protocol", false);
   }
   streams.serve_waiters();
+}
+
+void Host::receive_segment(const Posted& segment, bool polled) {
+  as_caller();
+  stream::BoundStream* recipient = nullptr;
+  memory::Vbuf* vbuf = nullptr;
+  {
+    const DataGuard guard(shared.mutex);
+    if (receive_pool_.available() == 0) return;
+    vbuf = receive_pool_.acquire();
+    std::memcpy(vbuf->data + wire::kGrhSize, segment.bytes.data(), segment.bytes.size());
+    ibv_wc completion{};
+    completion.byte_len = wire::kGrhSize + segment.bytes.size();
+    if (polled) recipient = streams.accept_segment_at_once(completion, *vbuf);
+    if (recipient == nullptr) {
+      streams.on_segment(completion, *vbuf, false);
+      streams.serve_waiters();
+      return;
+    }
+  }
+  recipient->deliver(*vbuf);
+  memory::release(*vbuf);
+}
+
+std::deque<Posted> Host::take_sent(hca::SegmentQp& qp) {
+  const DataGuard guard(shared.mutex);
+  std::deque<Posted> sent = std::exchange(Qp::of(qp).posted, {});
+  for (const Posted& request : sent) {
+    if (request.signaled) qp.complete_through(request.id.serial());
+  }
+  shared.segments.on_sends_complete();
+  streams.serve_waiters();
+  return sent;
 }
 
 void Host::complete(hca::RcQp& qp, const Posted& request, ibv_wc_status status) {

@@ -9,6 +9,8 @@
 
 namespace ibnem::fake {
 
+inline constexpr std::uint32_t kVbufSize = 1024;
+
 // A work request, as it was posted.
 struct Posted {
   hca::WrId id;
@@ -21,7 +23,10 @@ struct Posted {
   std::uint32_t rkey;
   bool solicited;
   bool inlined;
+  const ibv_ah* handle;  // of a datagram
+  std::uint32_t remote_qpn;
 
+  [[nodiscard]] wire::SegmentHeader segment() const;
   // Of a send that has a full one.
   [[nodiscard]] wire::PacketHeader header() const;
   [[nodiscard]] std::string payload() const;
@@ -31,7 +36,7 @@ struct Posted {
 class Qp final : public verbs::QueuePair {
  public:
   Qp(std::uint32_t qpn, std::uint16_t inline_limit, ibv_pd* domain);
-  static Qp& of(const hca::RcQp& qp) { return static_cast<Qp&>(qp.verbs()); }
+  static Qp& of(const auto& qp) { return static_cast<Qp&>(qp.verbs()); }
 
   Status start_datagrams(const verbs::Port& port) override;
   Status connect(const verbs::Port& port, const verbs::RcParameters& parameters) override;
@@ -60,6 +65,7 @@ class Adapters final : public hca::QpSource {
  public:
   Result<hca::RcQp*> create_qp(unsigned adapter, hca::Purpose purpose) override;
   void retire(hca::RcQp& qp, bool was_connected) override;
+  Result<hca::SegmentQp*> segment_qp(const verbs::Port& port) override;
   [[nodiscard]] wire::Terms terms(const verbs::Port& /*port*/) const override { return offered; }
 
   wire::Terms offered{256, 1 << 20, 4, 16, wire::kAllFeatures};
@@ -71,6 +77,9 @@ class Adapters final : public hca::QpSource {
   std::array<ibv_pd, wire::kMaxAdapters> domains{};
   IdTable<hca::RcQp> qps;
   std::vector<hca::RcQp*> retired;
+  bool has_segment_qps = false;                       // otherwise none can be made
+  hca::Srq srq{0, {kVbufSize, 64, 1}, {48, 0, 64}};   // of all adapters
+  std::map<std::string, hca::SegmentQp> segment_qps;  // by port
 };
 
 // A send or a get, and what became of it.
@@ -113,6 +122,10 @@ class Host {
 
   // A peer's send arrives on `qp`. A packet that breaks the protocol fails the QP.
   void receive(hca::RcQp& qp, const Posted& packet);
+  // A peer's segment arrives, as in a poll if `polled`, and else as on a service thread.
+  void receive_segment(const Posted& segment, bool polled = false);
+  // Takes what the QP has posted, and reports it complete.
+  std::deque<Posted> take_sent(hca::SegmentQp& qp);
   // Reports a work request of `qp` complete. A read or a write that succeeds moves its data.
   void complete(hca::RcQp& qp, const Posted& request, ibv_wc_status status = IBV_WC_SUCCESS);
   // Destroys the retired QPs.
@@ -137,9 +150,12 @@ class Host {
   static Op& submit(stream::BoundStream& stream, Op& op, std::string data, bool packed);
 
   std::list<Op> ops_;
-  memory::VbufPool receive_pool_;
+  memory::VbufPool& receive_pool_ = adapters.srq.pool;
   std::array<ibv_mr, wire::kMaxAdapters> mrs_{};
 };
+
+// What Segments::clock reads, in every host.
+inline TimePoint segment_time;
 
 // A test's one thread is the application's.
 inline void as_caller() ASSUMES(calling_thread) {}

@@ -40,6 +40,10 @@ class End final : public connection::CmChannel {
     testing::internal::GetCapturedStderr();
   }
 
+  std::shared_ptr<ibv_ah> address_for(const wire::Datagram& /*datagram*/,
+                                      const verbs::Port& /*port*/) override {
+    return nullptr;
+  }
   void send(const wire::Datagram& datagram, const verbs::Port& /*from*/,
             const wire::PortAddress& /*to*/) override {
     if (faults_.strike(20)) return;

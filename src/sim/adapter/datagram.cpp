@@ -38,10 +38,8 @@ void write_ipv4_header(const Path& path, std::uint32_t length, std::byte* target
   std::memcpy(target, &header, sizeof header);
 }
 
-// The first 40 bytes of the receive buffer. What hardware leaves undefined is garbage.
+// The first 40 bytes of the receive buffer, for a datagram that has a global route.
 void write_routing_header(const Path& path, std::uint32_t length, std::byte* target) {
-  std::memset(target, 0xa5, sizeof(ibv_grh));
-  if (path.address.is_global == 0) return;
   const bool over_udp = path.source.type == IBV_GID_TYPE_ROCE_V2;
   if (over_udp && path.source.ipv4()) {
     return write_ipv4_header(path, length, target + sizeof(ibv_grh) - sizeof(iphdr));
@@ -67,17 +65,37 @@ bool accepts(const QueuePair& responder, const Route& route, const ibv_send_wr& 
          pkeys_match(route.pkey, route.to->pkey(binding.pkey_index));
 }
 
-void deliver(const Qp& qp, const Path& path, const ibv_send_wr& request, const Segments& data) {
-  const Route route = find_route(*qp.shared->adapter, path);
+// The last one is remembered, as a reliable pair remembers its own.
+const Route& route_of(Qp& qp, const Path& path) {
+  Link& link = qp.link;
+  const Path& last = qp.last_destination;
+  const std::uint32_t revision = fabric->topology_revision;
+  const bool same = link.route.to != nullptr && link.topology_revision == revision &&
+                    path.address.is_global == 0 && last.address.is_global == 0 &&
+                    path.address.dlid == last.address.dlid &&
+                    path.address.src_path_bits == last.address.src_path_bits &&
+                    path.address.port_num == last.address.port_num &&
+                    path.pkey_index == last.pkey_index;
+  if (same) return link.route;
+  link.topology_revision = revision;
+  qp.last_destination = path;
+  return link.route = find_route(*qp.shared->adapter, path);
+}
+
+void deliver(Qp& qp, const Path& path, const ibv_send_wr& request, const Segments& data) {
+  const Route& route = route_of(qp, path);
   if (route.to == nullptr || data.bytes > route.largest_packet) return;
   QueuePair* responder = route.to->adapter->find_qp(request.wr.ud.remote_qpn);
   if (responder == nullptr) return;
 
-  std::array<std::byte, sizeof(ibv_grh) + sizeof(HeldDatagrams::Datagram::data)> bytes;
-  write_routing_header(path, data.bytes, bytes.data());
-  data.gather_into(bytes.data() + sizeof(ibv_grh));
+  const bool global = path.address.is_global != 0;
+  auto header = kGarbageGrh;
+  if (global) write_routing_header(path, data.bytes, header.data());
   Segments packet;
-  packet.add(handle_of(bytes.data()), sizeof(ibv_grh) + data.bytes);
+  packet.add(handle_of(header.data()), header.size());
+  for (const iovec& piece : std::span(data.pieces).first(data.count)) {
+    packet.add(handle_of(piece.iov_base), piece.iov_len);
+  }
 
   const Guard guard(responder->lock);
   if (!accepts(*responder, route, request)) return;
@@ -90,8 +108,9 @@ void deliver(const Qp& qp, const Path& path, const ibv_send_wr& request, const S
       .sequence_or_source = qp.qp_num,
       .slid = static_cast<std::uint16_t>(route.to->roce() ? 0 : route.source),
       .opcode = IBV_WC_RECV,
-      .wc_flags = static_cast<std::uint8_t>((immediate ? IBV_WC_WITH_IMM : 0) |
-                                            (path.address.is_global != 0 ? IBV_WC_GRH : 0)),
+      .wc_flags =
+          static_cast<std::uint8_t>((immediate ? IBV_WC_WITH_IMM : 0) |
+                                    (global ? std::uint8_t{IBV_WC_GRH} : Completion::kBlankGrh)),
       .pkey_index = static_cast<std::uint8_t>(responder->primary().pkey_index),
       .sl = path.address.sl,
       .dlid_path_bits = static_cast<std::uint8_t>(route.destination & route.to->path_bits_mask())};
@@ -121,7 +140,9 @@ Reply transmit_datagram(Qp& qp, const Work& work, const Segments& local) {
   Path path = *work.destination;
   if (path.address.port_num != binding.address.port_num) return Reply::error(IBV_WC_LOC_QP_OP_ERR);
   path.pkey_index = binding.pkey_index;
-  ibv_send_wr request{.opcode = work.opcode(), .send_flags = work.request->send_flags};
+  ibv_send_wr request;  // only these fields are read, and clearing the rest is slow
+  request.opcode = work.opcode();
+  request.send_flags = work.request->send_flags;
   request.imm_data = work.request->imm_data;
   request.wr = work.request->wr;
   std::uint32_t& qkey = request.wr.ud.remote_qkey;

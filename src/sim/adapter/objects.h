@@ -196,6 +196,7 @@ struct Qp : ibv_qp {
   std::uint32_t max_message;
   bool announce_drain;
   Link link;
+  Path last_destination{};  // of a datagram; `link` has its route
   Owned<HeldDatagrams> held;
 
   // For the agenda.

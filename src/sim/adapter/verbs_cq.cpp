@@ -17,7 +17,7 @@ namespace {
 using Slot = CompletionQueue::Slot;
 
 std::uint32_t payload_end(const Slot& slot) {
-  return slot.payload_position + slot.completion.byte_len;
+  return slot.payload_position + slot.completion.payload_bytes();
 }
 
 bool holds_ring_space(const Slot& slot) {
@@ -37,14 +37,18 @@ void copy_if_mapped(void* target, const void* source, std::size_t bytes) {
 template <typename Copy>
 void copy_out(CompletionQueue& queue, const Slot& slot, Copy copy) {
   const Completion& completion = slot.completion;
-  auto* target = reinterpret_cast<void*>(completion.payload_target);
+  auto* target = reinterpret_cast<std::byte*>(completion.payload_target);
   if (target == nullptr) return;
+  if (completion.blank_bytes() != 0) {
+    copy(target, kGarbageGrh.data(), kGarbageGrh.size());
+    target += kGarbageGrh.size();
+  }
   if (!holds_ring_space(slot)) {
-    copy(target, slot.small_payload.data(), completion.byte_len);
+    copy(target, slot.small_payload.data(), completion.payload_bytes());
     return;
   }
   const std::uint32_t offset = slot.payload_position % CompletionQueue::kPayloadRingBytes;
-  copy(target, queue.payload_ring.get() + offset, completion.byte_len);
+  copy(target, queue.payload_ring.get() + offset, completion.payload_bytes());
   queue.payload_tail.store(payload_end(slot), std::memory_order_release);
 }
 
@@ -62,7 +66,7 @@ void describe(const Completion& completion, const QueuePair& qp, ibv_wc& wc) {
     wc.byte_len = completion.byte_len;
     wc.imm_data = completion.imm_data;
     wc.src_qp = completion.is_receive() ? completion.sequence_or_source : 0;
-    wc.wc_flags = completion.wc_flags;
+    wc.wc_flags = completion.wc_flags & ~Completion::kBlankGrh;
     wc.pkey_index = completion.pkey_index;
     wc.slid = completion.slid;
     wc.sl = completion.sl;

@@ -21,8 +21,8 @@ Segments Segments::slice(std::uint64_t offset, std::uint64_t length) const {
   return part;
 }
 
-void Segments::gather_into(std::byte* target) const {
-  for (int i = 0; i < count; ++i) {
+void Segments::gather_into(std::byte* target, int first_piece) const {
+  for (int i = first_piece; i < count; ++i) {
     std::memcpy(target, pieces[i].iov_base, pieces[i].iov_len);
     target += pieces[i].iov_len;
   }
@@ -58,9 +58,9 @@ CompletionQueue::Added CompletionQueue::add(const Completion& completion, bool s
     }
     Slot& next = slot(head);
     if (payload != nullptr) {
-      std::byte* room = reserve_payload(next, completion.byte_len);
+      std::byte* room = reserve_payload(next, completion.payload_bytes());
       if (room == nullptr) return Added::kNoRoomForPayload;
-      payload->gather_into(room);
+      payload->gather_into(room, completion.blank_bytes() != 0 ? 1 : 0);
     }
     next.completion = completion;
     next.stamp.store(head + 1, std::memory_order_release);

@@ -10,7 +10,7 @@ namespace ibnem::sim {
 
 // Pieces of one process's memory that together make a message.
 struct Segments {
-  std::array<iovec, kMaxSge> pieces;
+  std::array<iovec, kMaxSge + 1> pieces;  // the one more is for a routing header
   int count = 0;
   std::uint64_t bytes = 0;
 
@@ -20,11 +20,14 @@ struct Segments {
   }
   // The part that starts at `offset` and has up to `length` bytes.
   [[nodiscard]] Segments slice(std::uint64_t offset, std::uint64_t length) const;
-  void gather_into(std::byte* target) const;
+  void gather_into(std::byte* target, int first_piece = 0) const;
 };
 
 // An ibv_wc in less space, so that it shares a cache line with the start of a small message.
 struct Completion {
+  // In wc_flags: a datagram had no routing header, so the room for one does not travel.
+  static constexpr std::uint8_t kBlankGrh = 0x80;
+
   std::uint64_t wr_id;
   // If not 0, a message travels with this completion, and polling copies it to this address.
   std::uint64_t payload_target;
@@ -41,8 +44,19 @@ struct Completion {
   std::uint8_t sl;
   std::uint8_t dlid_path_bits;
 
+  [[nodiscard]] std::uint32_t blank_bytes() const {
+    return (wc_flags & kBlankGrh) != 0 ? sizeof(ibv_grh) : 0;
+  }
+  [[nodiscard]] std::uint32_t payload_bytes() const { return byte_len - blank_bytes(); }
   [[nodiscard]] bool is_receive() const { return (opcode & IBV_WC_RECV) != 0; }
 };
+
+// What hardware leaves undefined is garbage.
+inline constexpr auto kGarbageGrh = [] {
+  std::array<std::byte, sizeof(ibv_grh)> bytes{};
+  bytes.fill(std::byte{0xa5});
+  return bytes;
+}();
 
 struct CompletionQueue {
   // A message up to this size travels with its completion, which saves a system call.
@@ -88,7 +102,7 @@ struct CompletionQueue {
     return slot(position).stamp.load(std::memory_order_acquire) == position + 1;
   }
   static bool uses_payload_ring(const Completion& completion) {
-    return completion.byte_len > sizeof(Slot::small_payload);
+    return completion.payload_bytes() > sizeof(Slot::small_payload);
   }
   // Call with add_lock just taken.
   void recover(const Guard& guard) {

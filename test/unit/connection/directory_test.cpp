@@ -89,7 +89,8 @@ TEST_F(Streams, AProcessThatFinalizesTakesNoNewOnes) {
 TEST_F(Streams, AFullBacklogIsBusyUntilTheApplicationComesBack) {
   const auto set_backlog = [&](std::size_t streams) {
     const DataGuard guard(b.host.shared.mutex);
-    b.host.shared.unbound = streams;
+    b.host.shared.unbound.clear();
+    for (std::uint32_t id = 100; streams-- > 0; ++id) b.host.shared.unbound[id] = {};
   };
   set_backlog(Directory::kBacklog);
   fake::App& app = introduce(a, b);

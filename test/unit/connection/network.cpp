@@ -31,9 +31,16 @@ std::vector<verbs::Port> make_ports(int rank, const Plugs& plugs) {
     port.address.gigabits = plug.gigabits;
     port.address.adapter = plug.adapter;
     port.address.migrates = plug.migrates;
+    port.address.lacks_srq = plug.lacks_srq;
     port.address.active = true;
   }
   return ports;
+}
+
+const Settings& prepare(fake::Host& host, Job job) {
+  host.adapters.has_segment_qps = job.has_segments;
+  host.settings.rc_max = job.rc_max;
+  return host.settings;
 }
 
 // The port of `node` at which a datagram arrives, if any.
@@ -62,11 +69,19 @@ std::optional<unsigned> arrival_port(const Network::Sent& sent, const Node& node
 
 }  // namespace
 
-Node::Node(Network& network, int rank, Plugs cabling)
+Node::Node(Network& network, int rank, Plugs cabling, Job job)
     : plugs(std::move(cabling)),
       log(rank, concat("node", rank)),
-      cm(host.settings, counters, log, *this, make_ports(rank, plugs),
-         {1000U + rank, concat("node", rank), 7, rank, 1U + rank}),
+      cm(prepare(host, job), counters, log, *this, make_ports(rank, plugs),
+         {1000U + rank,
+          concat("node", rank),
+          7,
+          rank,
+          1U + rank,
+          {},
+          INT_MAX,
+          1,
+          job.remote_ranks}),
       network_(network),
       first_qpn_(kQpnsPerNode * (rank + 1)) {
   host.adapters.next_qpn = first_qpn_;
@@ -86,6 +101,11 @@ std::shared_ptr<const Transition> Node::connect(verbs::QueuePair& qp, const verb
   auto transition = std::make_shared<Transition>(Transition{!blocks, qp.connect(port, parameters)});
   if (blocks) blocked_.emplace_back(transition, qp.events.owner);
   return transition;
+}
+
+std::shared_ptr<ibv_ah> Node::address_for(const Datagram& /*datagram*/,
+                                          const verbs::Port& /*port*/) {
+  return std::make_shared<ibv_ah>();
 }
 
 void Node::unblock() {
@@ -111,6 +131,7 @@ fake::App& Node::open(const wire::Identity& card, int rank) {
   const ControlGuard guard(host.control_mutex);
   fake::App& app = host.apps.emplace_back();
   app.stream = &directory.open(card, rank, &app, network_.now);
+  app.stream->watched = true;
   return app;
 }
 
@@ -119,6 +140,7 @@ fake::App& Node::connect_to(const wire::Identity& card, int tag) {
   const ControlGuard guard(host.control_mutex);
   fake::App& app = host.apps.emplace_back();
   app.stream = &directory.connect(card, tag, &app, network_.now);
+  app.stream->watched = true;
   return app;
 }
 
@@ -129,18 +151,24 @@ void Node::receive(const Datagram& datagram) {
 
 void Node::run() {
   if (stopped) return;
+  fake::segment_time = network_.now;
   host.reap();
   host.deliver();
   host.on_timer();
   const ControlGuard guard(host.control_mutex);
   due = directory.run(network_.now);
+  const DataGuard data(host.shared.mutex);
+  if (!host.shared.segments.timers.empty()) due = std::min(due, network_.now + 1ms);
 }
 
 void Node::change_port(unsigned port, const std::function<void(wire::PortAddress&)>& change) {
   verbs::Port queried = cm.ports()[port];
   change(queried.address);
   queried.trouble = queried.address.active ? "" : "its link is down";
-  if (cm.update_port(port, queried)) directory.wake_all();
+  if (!cm.update_port(port, queried)) return;
+  const auto qp = host.adapters.segment_qps.find(queried.name);
+  if (qp != host.adapters.segment_qps.end()) qp->second.fail();
+  directory.wake_all();
 }
 
 void Node::set_active(unsigned port, bool active) {
@@ -167,8 +195,9 @@ void Node::fail(hca::RcQp& qp, bool path_dead) {
   host.streams.owner(qp).fail(qp, "the test broke it", path_dead);
 }
 
-Node& Network::add(Plugs plugs) {
-  return nodes.emplace_back(*this, nodes.size(), std::move(plugs));
+Node& Network::add(Plugs plugs, Job job) {
+  fake::segment_time = now;
+  return nodes.emplace_back(*this, nodes.size(), std::move(plugs), job);
 }
 
 Datagram Network::deliver_one() {
@@ -206,6 +235,35 @@ bool Network::carry_packets(Node& node) {
   return any;
 }
 
+void Network::deliver_segment(const fake::Posted& segment) {
+  Node& peer = nodes[segment.remote_qpn / kQpnsPerNode - 1];
+  for (const auto& [port, qp] : peer.host.adapters.segment_qps) {
+    if (!peer.stopped && qp.state() == hca::SegmentQp::State::kOpen &&
+        qp.number() == segment.remote_qpn) {
+      peer.host.receive_segment(segment, segment.segment().number % 2 == 0);
+    }
+  }
+}
+
+bool Network::carry_segments(Node& node) {
+  bool any = false;
+  for (unsigned port = 0; port < node.plugs.size(); ++port) {
+    const auto qp = node.host.adapters.segment_qps.find(node.cm.ports()[port].name);
+    if (qp == node.host.adapters.segment_qps.end()) continue;
+    for (const fake::Posted& segment : node.host.take_sent(qp->second)) {
+      any = true;
+      const Fate copies = node.plugs[port].subnet < 0 ? Fate{0} : fate(node, segment);
+      for (unsigned copy = 0; copy < copies.prompt; ++copy) deliver_segment(segment);
+      late_.insert(late_.end(), copies.late, segment);
+    }
+  }
+  return any;
+}
+
+void Network::release_late() {
+  for (const fake::Posted& segment : std::exchange(late_, {})) deliver_segment(segment);
+}
+
 void Network::settle() {
   // An upcall may leave work for the next turn, so one quiet turn is not the end.
   for (unsigned quiet = 0, turns = 0; quiet < 3; ++turns) {
@@ -215,6 +273,7 @@ void Network::settle() {
     for (Node& node : nodes) {
       node.run();
       busy = (carries_packets && carry_packets(node)) || busy;
+      busy = carry_segments(node) || busy;
       busy = busy || (!node.stopped && node.due <= now + 1us);
     }
     for (; !in_flight.empty(); busy = true) deliver_one();

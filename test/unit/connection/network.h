@@ -28,21 +28,30 @@ struct Plug {
   std::vector<int> vlans{};
   int name = -1;          // its adapter's number in its name, if that is not `adapter`
   std::uint16_t lid = 0;  // 0 for one that is unique
+  bool lacks_srq = false;
 };
 using Plugs = std::vector<Plug>;
+
+// How a process comes by its RC queue pairs. By default it has one for each peer, and no segments.
+struct Job {
+  bool has_segments = false;
+  std::uint64_t rc_max = kAuto;
+  int remote_ranks = 0;
+};
 
 class Network;
 
 // One process. Its calls take the control lock, as the service threads and the C interface do.
 class Node final : public CmChannel {
  public:
-  Node(Network& network, int rank, Plugs cabling);
+  Node(Network& network, int rank, Plugs cabling, Job job);
 
   void send(const Datagram& datagram, const verbs::Port& from,
             const wire::PortAddress& to) override;
 
   std::shared_ptr<const Transition> connect(verbs::QueuePair& qp, const verbs::Port& port,
                                             const verbs::RcParameters& parameters) override;
+  std::shared_ptr<ibv_ah> address_for(const Datagram& datagram, const verbs::Port& port) override;
   TimePoint stopwatch() override;
   // Ends the transitions that `blocks` has held up.
   void unblock();
@@ -96,7 +105,7 @@ class Network {
   };
 
   // A later node has a higher cookie, and so is the leader of its streams with earlier ones.
-  Node& add(Plugs plugs = {{}});
+  Node& add(Plugs plugs = {{}}, Job job = {});
 
   // Delivers the oldest datagram in flight, and returns it.
   Datagram deliver_one();
@@ -115,15 +124,29 @@ class Network {
   std::vector<Sent> history;
   std::function<bool(const Sent&)> loses = [](const Sent&) { return false; };
   bool carries_packets = true;
+  // How many copies of a segment arrive: at once, and after those that follow it.
+  struct Fate {
+    unsigned prompt = 1;
+    unsigned late = 0;
+  };
+  std::function<Fate(const Node& from, const fake::Posted&)> fate =
+      [](const Node&, const fake::Posted&) { return Fate{}; };
+  // Delivers the late copies so far.
+  void release_late();
 
  private:
   bool carry_packets(Node& node);
+  bool carry_segments(Node& node);
+  void deliver_segment(const fake::Posted& segment);
+
+  std::vector<fake::Posted> late_;
 };
 
 // Two nodes, of which b is the leader.
 class TwoNodes : public testing::Test, public Network {
  protected:
-  explicit TwoNodes(const Plugs& plugs = {{}}) : a(add(plugs)), b(add(plugs)) {}
+  explicit TwoNodes(const Plugs& plugs = {{}}, Job job = {})
+      : a(add(plugs, job)), b(add(plugs, job)) {}
 
   // Whether a message from `a` arrives, after all that was sent before, within so long.
   bool flows(fake::App& from, Duration within = 0s);

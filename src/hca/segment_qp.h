@@ -1,0 +1,132 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "flow/send_queue_entries.h"
+#include "hca/srq.h"
+#include "support/clock.h"
+#include "verbs/queue_pair.h"
+#include "wire/segment.h"
+
+namespace ibnem::hca {
+
+// One port's UD queue pair for the segments of all streams. It shares its adapter's CQ and receives
+// with the RC queue pairs. The object outlives each verbs QP that it has. Guarded by the data lock.
+class SegmentQp {
+ public:
+  static constexpr std::uint32_t kDepth = 128;
+  static std::size_t pinned_bytes() {
+    return memory::PinnedPages::round_up(kDepth * sizeof(wire::SegmentHeader));
+  }
+
+  enum class State : std::uint8_t { kClosed, kOpen, kFailed, kFlushing };
+
+  // A remote port, which the ranks of its node have in common.
+  struct Destination {
+    SegmentQp* qp;
+    std::shared_ptr<ibv_ah> handle;
+    std::shared_ptr<ibv_ah> previous;  // a request may still be using it
+  };
+  // In the order of creation, so that they are destroyed as the verbs require.
+  struct Verbs {
+    std::vector<std::shared_ptr<ibv_ah>> handles;
+    std::unique_ptr<memory::PinnedPages> headers;  // of segments that do not go inline
+    std::unique_ptr<verbs::QueuePair> qp;
+  };
+  // Part of a packet.
+  struct Payload {
+    const memory::Vbuf* vbuf = nullptr;
+    std::uint32_t offset = 0;
+    std::uint32_t bytes = 0;
+  };
+
+  SegmentQp(unsigned adapter, std::uint8_t port, const Srq& receives, flow::CqBudget& budget)
+      : srq(receives), port_number(port), adapter_(adapter), budget_(budget) {}
+
+  void open(Verbs verbs, std::uint32_t depth);
+  void fail();
+  void begin_flush(TimePoint until);
+  // The caller destroys them, drains the CQ, and calls close().
+  Verbs take_verbs();
+  void close();
+  [[nodiscard]] State state() const { return state_; }
+  [[nodiscard]] TimePoint flush_until() const { return flush_until_; }
+  // Changes whenever the state enters or leaves kOpen.
+  [[nodiscard]] std::uint16_t generation() const { return generation_; }
+  // These two need it open or failing.
+  [[nodiscard]] verbs::QueuePair& verbs() const { return *verbs_.qp; }
+  [[nodiscard]] std::uint32_t number() const { return qpn_; }
+  [[nodiscard]] bool reported(const ibv_wc& completion) const { return completion.qp_num == qpn_; }
+
+  // It lasts as long as this object, and can be sent to in the present generation.
+  const Destination& destination(const ibv_ah_attr& vector, std::shared_ptr<ibv_ah> handle);
+
+  [[nodiscard]] bool has_room() const { return entries_ && entries_->has_room(); }
+  [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
+  // Needs has_room(). Fails the QP if the request is refused.
+  [[gnu::always_inline]] inline void post(const Destination& to, std::uint32_t qpn,
+                                          const wire::SegmentHeader& header, Payload payload,
+                                          bool solicited);
+  void complete_through(std::uint32_t serial) {
+    if (entries_) entries_->complete(serial);
+  }
+  // Whether the adapter may yet read that vbuf.
+  [[nodiscard]] bool reads(const memory::Vbuf& vbuf) const;
+
+  const Srq& srq;
+  const std::uint8_t port_number;
+
+ private:
+  static constexpr std::uint32_t kNoQp = UINT32_MAX;
+  // The LID, our path bits or GID's index, and the GID.
+  using Address = std::tuple<std::uint16_t, std::uint8_t, std::uint8_t, decltype(wire::Gid::bytes)>;
+
+  const unsigned adapter_;
+  flow::CqBudget& budget_;
+  ibv_qp* raw_ = nullptr;
+  std::optional<flow::SendQueueEntries> entries_;
+  std::uint32_t qpn_ = kNoQp;
+  std::uint32_t max_inline_ = 0;
+  std::uint32_t headers_lkey_ = 0;
+  std::uint16_t generation_ = 0;
+  State state_ = State::kClosed;
+  TimePoint flush_until_{};
+  std::map<Address, Destination> destinations_;
+  Verbs verbs_;
+  std::array<const memory::Vbuf*, kDepth> reading_{};  // by serial; only ever compared
+};
+
+inline void SegmentQp::post(const Destination& to, std::uint32_t qpn,
+                            const wire::SegmentHeader& header, Payload payload, bool solicited) {
+  IBNEM_ASSERT(state_ == State::kOpen && has_room());
+  flow::SendQueueEntries& entries = entries_.value();
+  const bool inlined = sizeof header + payload.bytes <= max_inline_;
+  ibv_send_wr request;  // a send reads few of its fields, and clearing them all is slow
+  request.send_flags = (entries.take(false) ? IBV_SEND_SIGNALED : 0) |
+                       (inlined ? IBV_SEND_INLINE : 0) | (solicited ? IBV_SEND_SOLICITED : 0);
+  const std::uint32_t slot = entries.serial() % kDepth;
+  const void* first =
+      inlined ? &header
+              : std::memcpy(verbs_.headers->data() + slot * sizeof header, &header, sizeof header);
+  std::array<ibv_sge, 2> parts;
+  parts[0] = {reinterpret_cast<std::uintptr_t>(first), sizeof header, headers_lkey_};
+  request.num_sge = 1;
+  if (payload.bytes != 0) {
+    parts[request.num_sge++] = {
+        reinterpret_cast<std::uintptr_t>(payload.vbuf->data + payload.offset), payload.bytes,
+        payload.vbuf->slab->lkeys[adapter_]};
+  }
+  reading_[slot] = inlined ? nullptr : payload.vbuf;
+  request.wr_id = WrId::datagram(WrId::Kind::kDatagramSend, entries.serial()).bits();
+  request.next = nullptr;
+  request.sg_list = parts.data();
+  request.opcode = IBV_WR_SEND;
+  request.wr.ud = {to.handle.get(), qpn, verbs::QueuePair::kQkey};
+  ibv_send_wr* rejected;
+  if (ibv_post_send(raw_, &request, &rejected) != 0) fail();
+}
+
+}  // namespace ibnem::hca
