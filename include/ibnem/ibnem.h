@@ -171,9 +171,12 @@ IBNEM_API ibnem_stream* ibnem_connect(ibnem_endpoint* endpoint, const char* card
 /* A process that is told when our address changes, and is asked for that of a silent peer. All
  * ranks of a job name the same few, and leave out only themselves. */
 IBNEM_API void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card);
-/* Says whether anybody waits for the peer, which is probed only then. Returns whether
- * it stays watched, as it does while a send or a transfer is pending. */
-IBNEM_API int ibnem_watch(ibnem_stream* stream, int on);
+/* What the caller waits for from a peer. A dead one on datagrams looks like one that is stopped,
+ * and is given up only for the sake of a send. */
+typedef enum ibnem_wait { IBNEM_NO_WAIT, IBNEM_FOR_NEWS, IBNEM_FOR_ANSWER } ibnem_wait;
+/* The peer is probed only while it is waited for. Returns whether it is, as it also is while a send
+ * or a transfer is pending. */
+IBNEM_API int ibnem_watch(ibnem_stream* stream, ibnem_wait wait);
 /* Whether a transfer of that size may go by RDMA. If not, keys would be of no use. */
 IBNEM_API int ibnem_offers_rdma(ibnem_stream* stream, size_t bytes);
 /* Whether anything was ever sent on the stream or delivered from it. */

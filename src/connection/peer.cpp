@@ -488,7 +488,7 @@ TimePoint Peer::enforce_timeout(const Events& events, TimePoint now) {
   ConnectionManager& cm = context_.cm;
   // With no RC QP to probe, a peer that is stopped or has finalized looks like one that is lost.
   const bool only_waits =
-      events.bound && !has_work_ &&
+      events.bound && !has_work_ && !events.owed_answer &&
       (!context_.was_up || main_.state() == State::kDown || main_.on_segments());
   if (main_.state() == State::kUp || queued_ || !liveness_.in_outage() || (only_waits && warned_)) {
     return kNever;

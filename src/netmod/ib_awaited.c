@@ -50,12 +50,14 @@ static void expect_members(MPIR_Win* mpich) {
   window->stalled = waits;
 }
 
-static bool is_awaited(MPIDI_VC_t* vc) {
+static ibnem_wait wait_on(MPIDI_VC_t* vc) {
   const MPID_nem_ib_vc_t* area = ib_vc(vc);
   const bool open = vc->state == MPIDI_VC_STATE_INACTIVE || vc->state == MPIDI_VC_STATE_ACTIVE;
-  if (area->stream == NULL) return open && area->expected_in == look;
-  return !open || area->expected_in == look || area->waiting != NULL ||
-         vc->ch.recv_active != NULL || area->keys_asked != 0;
+  if (area->stream == NULL)
+    return open && area->expected_in == look ? IBNEM_FOR_NEWS : IBNEM_NO_WAIT;
+  if (area->waiting != NULL || area->keys_asked != 0) return IBNEM_FOR_ANSWER;
+  return !open || area->expected_in == look || vc->ch.recv_active != NULL ? IBNEM_FOR_NEWS
+                                                                          : IBNEM_NO_WAIT;
 }
 
 /* Opening a stream makes no connection, but has libibnem ping the peer, and warn. */
@@ -77,11 +79,11 @@ void MPID_nem_ib_watch_awaited(void) {
   int opens = 0;
   for (MPIDI_VC_t *vc = MPID_nem_ib_listed, *next = NULL; vc != NULL; vc = next) {
     const MPID_nem_ib_vc_t* area = ib_vc(vc);
-    const bool awaited = is_awaited(vc);
+    const ibnem_wait wait = wait_on(vc);
     next = area->next_listed;
-    if (area->stream == NULL && awaited && opens++ < MOST_OPENS_AT_ONCE) {
+    if (area->stream == NULL && wait != IBNEM_NO_WAIT && opens++ < MOST_OPENS_AT_ONCE) {
       MPID_nem_ib_defer_error(MPID_nem_ib_open(vc));
     }
-    if (area->stream == NULL || !ibnem_watch(area->stream, awaited)) MPID_nem_ib_unlist(vc);
+    if (area->stream == NULL || !ibnem_watch(area->stream, wait)) MPID_nem_ib_unlist(vc);
   }
 }

@@ -63,7 +63,7 @@ int MPID_nem_ib_connect_to_root(const char* port_name, MPIDI_VC_t* vc) {
   ib_vc(vc)->by_connect = true;
   ib_vc(vc)->stream = ibnem_connect(MPID_nem_ib_endpoint, card, vc->port_name_tag, vc, message);
   if (ib_vc(vc)->stream == NULL) return MPID_nem_ib_report(MPI_ERR_PORT, message);
-  ibnem_watch(ib_vc(vc)->stream, true);
+  ibnem_watch(ib_vc(vc)->stream, IBNEM_FOR_NEWS);
   return MPI_SUCCESS;
 }
 

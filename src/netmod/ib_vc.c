@@ -29,7 +29,7 @@ static ibnem_binding bind_to_port(ibnem_stream* stream, int tag, void** context)
   if (vc == NULL) return IBNEM_BIND_LATER;
   MPIDI_VC_Init(vc, NULL, 0);
   vc->port_name_tag = tag;
-  ibnem_watch(stream, true);
+  ibnem_watch(stream, IBNEM_FOR_NEWS);
   ib_vc(vc)->stream = stream;
   *context = vc;
   MPID_nem_ib_defer_error(MPIDI_CH3I_Acceptq_enqueue(vc, tag));

@@ -119,10 +119,12 @@ void BoundStream::ask_for_pair(std::size_t bytes) {
   notify();
 }
 
-bool BoundStream::watch(bool on) {
+bool BoundStream::watch(ibnem_wait wait) {
   const DataGuard guard(shared.mutex);
-  on = on || has_work();
-  if (!watched.exchange(on) && on) notify();
+  const bool on = wait != IBNEM_NO_WAIT || has_work();
+  const bool owed = wait == IBNEM_FOR_ANSWER;
+  if ((!watched.exchange(on) && on) || (!signals.owed_answer && owed)) notify();
+  signals.owed_answer = owed;
   return on;
 }
 

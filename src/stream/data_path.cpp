@@ -73,6 +73,7 @@ Events DataPath::take_events() {
   events.wants_rails = signals.wants_rails;
   events.has_work = stream_.has_work();
   events.watched = stream_.watched;
+  events.owed_answer = signals.owed_answer;
   events.bound = stream_.bound();
   events.closing = stream_.life.phase() == Phase::kClosing;
   events.abandoned = stream_.life.phase() == Phase::kAbandoned;

@@ -27,6 +27,7 @@ struct Events {
   bool earned_pair = false;  // by its traffic
   bool awaits_pair = false;  // a transfer does, until offer_rdma()
   bool watched = false;      // somebody waits for the peer
+  bool owed_answer = false;  // a send does
   bool bound = false;        // the caller knows of the stream
   bool closing = false;
   bool abandoned = false;

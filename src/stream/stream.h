@@ -22,6 +22,7 @@ struct Signals {
   bool migration_test_due : 1 = false;
   bool silent : 1 = false;       // its segments have had no answer for long
   bool broken : 1 = false;       // the peer's have broken the protocol
+  bool owed_answer : 1 = false;  // to a send, which the peer may have acknowledged
   bool earned_pair : 1 = false;  // by its traffic
   bool awaits_pair : 1 = false;  // a transfer does, until the bid for one is decided
 };

@@ -180,8 +180,8 @@ void ibnem_add_name_server(ibnem_endpoint* endpoint, const char* card) {
   guarded([&] { self(endpoint).add_name_server(card); });
 }
 
-int ibnem_watch(ibnem_stream* stream, int on) {
-  return self(stream).watch(on != 0);
+int ibnem_watch(ibnem_stream* stream, ibnem_wait wait) {
+  return self(stream).watch(wait);
 }
 
 int ibnem_offers_rdma(ibnem_stream* stream, size_t bytes) {

@@ -16,7 +16,7 @@ ibnem_binding bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
   Node& node = *static_cast<Node*>(user);
   if (node.binding != IBNEM_BOUND) return node.binding;
   *context = &node.ends.emplace_back(End{node, stream, *caller});
-  ibnem_watch(stream, 1);
+  ibnem_watch(stream, IBNEM_FOR_NEWS);
   return IBNEM_BOUND;
 }
 
@@ -153,7 +153,7 @@ End& Node::open(const std::string& peer_card, int rank) {
   End& end = ends.emplace_back(End{*this, nullptr, {0, rank}});
   Message message{};
   end.stream = ibnem_open(endpoint_, peer_card.c_str(), rank, &end, message.data());
-  if (end.stream != nullptr) ibnem_watch(end.stream, 1);
+  if (end.stream != nullptr) ibnem_watch(end.stream, IBNEM_FOR_NEWS);
   if (end.stream == nullptr) throw std::runtime_error(message.data());
   return end;
 }
@@ -162,7 +162,7 @@ End& Node::connect(const Node& other, int tag) {
   End& end = ends.emplace_back(End{*this, nullptr, {0, other.rank_, 1, tag}});
   Message message{};
   end.stream = ibnem_connect(endpoint_, other.card.c_str(), tag, &end, message.data());
-  if (end.stream != nullptr) ibnem_watch(end.stream, 1);
+  if (end.stream != nullptr) ibnem_watch(end.stream, IBNEM_FOR_NEWS);
   if (end.stream == nullptr) throw std::runtime_error(message.data());
   return end;
 }

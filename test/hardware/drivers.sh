@@ -13,7 +13,7 @@ no_srq() {
 }
 
 no_srq_and_faults() {
-    no_srq --fault port-down:host=1,after=1000,for=50ms --fault qp-error:every=1500ops,times=3
+    no_srq --fault port-down:host=1,after=1000,for=50ms --fault qp-error:rate=10%,times=5
     report '.faults["port-down"] == 1 and .faults["qp-error"] > 0'
 }
 

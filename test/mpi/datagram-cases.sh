@@ -28,6 +28,12 @@ slow_on_datagrams() {
     counters 'sum(.peers_lost + .reconnects) == 0'
 }
 
+sends_to_a_killed_peer_fail() {
+    mpiexec_option=-disable-auto-cleanup job RC_MAX=0 RECOVERY_TIMEOUT=2 2 dead_peer killed-receiver || :
+    grep 'the survivors went on' "$scratch/output"
+    counters '.[0] | .peers_lost == 1 and .datagrams_sent > 0'
+}
+
 first_messages_need_no_pair() {
     carried 20 dense first-alltoall
     counters 'all(.connections == 19 and .datagrams_sent > 0)'
@@ -68,6 +74,7 @@ check "datagrams outlive a port" datagrams_outlive port-down:host=1,port=1,after
 check "and an adapter" datagrams_outlive hca-fatal:host=1,hca=0,after=2000 "${no_migration[@]}"
 check "and their SRQ" datagrams_outlive srq-error:host=1,after=2000
 check "a rank that is slow to take datagrams is not dead" slow_on_datagrams
+check "a send fails if its receiver dies after taking its first datagram" sends_to_a_killed_peer_fail
 check "the first all-to-all of a large job makes no RC queue pair" first_messages_need_no_pair
 check "its busiest streams earn the few that there are" pairs_are_earned
 check "one-sided operations are exact by copy and by RDMA at once" exact_with_one_pair

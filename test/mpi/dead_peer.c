@@ -225,6 +225,18 @@ static void killed_as_target(void) {
   if (rank == 0) printf("the survivors went on\n");
 }
 
+/* The victim has acknowledged all that was sent. */
+static void killed_receiver(void) {
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  if (rank == kVictim) {
+    MPI_Probe(0, 0, WORLD, MPI_STATUS_IGNORE);
+    pause_for(0.3);
+    die();
+  }
+  expect_lost(MPI_Ssend(NULL, 0, MPI_BYTE, kVictim, 0, WORLD));
+  printf("the survivors went on\n");
+}
+
 /* Computing for several timeouts, with and without a connection, is not being dead. */
 static void slow(void) {
   if (rank == 0) {
@@ -252,9 +264,13 @@ static void hide_from_launcher(void) {
 
 int main(int argc, char** argv) {
   if (argc > 1 && strstr(argv[1], "killed") != NULL) hide_from_launcher();
-  const Scenario scenarios[] = {{"killed", killed}, {"killed-in-all-to-all", killed_in_all_to_all},
-                                {"exits", exits},   {"cut-off", cut_off},
-                                {"slow", slow},     {"killed-as-target", killed_as_target},
+  const Scenario scenarios[] = {{"killed", killed},
+                                {"killed-in-all-to-all", killed_in_all_to_all},
+                                {"exits", exits},
+                                {"cut-off", cut_off},
+                                {"slow", slow},
+                                {"killed-as-target", killed_as_target},
+                                {"killed-receiver", killed_receiver},
                                 {NULL, NULL}};
   return run_scenario(argc, argv, scenarios, MPI_THREAD_SINGLE);
 }

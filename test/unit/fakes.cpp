@@ -14,7 +14,7 @@ ibnem_binding bind(void* user, ibnem_stream* stream, const ibnem_caller* caller,
   if (host.binding == IBNEM_BOUND) {
     *context = &host.apps.emplace_back(App{static_cast<stream::BoundStream*>(stream), *caller});
     as_caller();
-    host.apps.back().stream->watch(true);
+    host.apps.back().stream->watch(IBNEM_FOR_NEWS);
   }
   return host.binding;
 }

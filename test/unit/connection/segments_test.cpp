@@ -125,16 +125,28 @@ TEST_F(Segments, APathThatPassesOnlySmallOnesIsGivenUp) {
 
 TEST_F(Segments, OnlyAPeerThatIsWaitedForIsProbed) {
   fake::as_caller();
-  app.stream->watch(false);
+  app.stream->watch(IBNEM_NO_WAIT);
   advance(1s);
-  app.stream->watch(false);
-  theirs.stream->watch(false);
+  app.stream->watch(IBNEM_NO_WAIT);
+  theirs.stream->watch(IBNEM_NO_WAIT);
   advance(1min);
   EXPECT_EQ(a.host.counters().datagram_probes + sent(Type::kPing).size(), 0U);
   EXPECT_EQ(a.due, kNever);
-  app.stream->watch(true);
+  app.stream->watch(IBNEM_FOR_NEWS);
   advance(1min);
   EXPECT_GE(a.host.counters().datagram_probes, 6U);
+}
+
+TEST_F(Segments, ASilentPeerIsGivenUpOnlyForTheSakeOfASend) {
+  a.host.settings.recovery_timeout = 5;
+  advance(1s);
+  b.stopped = true;
+  advance(30s);
+  ASSERT_FALSE(app.ended);
+  fake::as_caller();
+  app.stream->watch(IBNEM_FOR_ANSWER);
+  advance(10s);
+  EXPECT_THAT(app.ended.value_or(""), HasSubstr("gave up"));
 }
 
 TEST_F(Segments, APacketThatIsGivenUpKeepsItsBufferWhileTheAdapterMayReadIt) {
@@ -194,7 +206,7 @@ TEST(Resting, StreamsAtRestCarryMessagesOutliveFaultsAndClose) {
   fake::as_caller();
   for (std::size_t i = 0; i < PeerTable::kDrowsy + 3; ++i) {
     apps.push_back(&hub.open(network.add({{}, {}}, kDatagramsAlone)));
-    apps.back()->stream->watch(false);
+    apps.back()->stream->watch(IBNEM_NO_WAIT);
     hub.host.send(*apps.back()->stream, "a");
     network.settle();
   }
