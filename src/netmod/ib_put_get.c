@@ -172,7 +172,7 @@ static void need_polls(rma_op* op) {
   op->needs_polls = true;
 }
 
-static void release(rma_op* op) {
+static INLINE void release(rma_op* op) {
   --op->target->open;
   --op->target->window->open;
   if (op->needs_polls) MPID_nem_ib_end_work(IBNEM_EVERYTHING);
@@ -183,7 +183,7 @@ static void release(rma_op* op) {
 }
 
 /* `lost` is null if it has succeeded. */
-static void finish(rma_op* op, MPIDI_VC_t* lost) {
+static INLINE void finish(rma_op* op, MPIDI_VC_t* lost) {
   MPID_nem_ib_target_t* target = op->target;
   MPIR_Request* request = op->given.request;
   if (lost != NULL) {
@@ -380,7 +380,7 @@ static INLINE int start(arguments given, MPIR_Win* window) {
   return likely(plain) ? start_as(true, &given, window) : start_any(given, window);
 }
 
-/* MPI_Rput and MPI_Rget come here too. */
+/* MPI_Rput and MPI_Rget come to these two. */
 int MPIDI_CH3I_Put(const void* buffer, ib_count count, MPI_Datatype datatype, int rank,
                    MPI_Aint displacement, ib_count target_count, MPI_Datatype target_datatype,
                    MPIR_Win* window, MPIR_Request* request) {
@@ -400,12 +400,14 @@ int MPIDI_CH3I_Get(void* buffer, ib_count count, MPI_Datatype datatype, int rank
 int MPID_Put(const void* buffer, ib_count count, MPI_Datatype datatype, int rank,
              MPI_Aint displacement, ib_count target_count, MPI_Datatype target_datatype,
              MPIR_Win* window) {
-  return MPIDI_CH3I_Put(buffer, count, datatype, rank, displacement, target_count, target_datatype,
-                        window, NULL);
+  return start((arguments){IBNEM_PUT, (void*)buffer, count, datatype, rank, displacement,
+                           target_count, target_datatype, NULL},
+               window);
 }
 
 int MPID_Get(void* buffer, ib_count count, MPI_Datatype datatype, int rank, MPI_Aint displacement,
              ib_count target_count, MPI_Datatype target_datatype, MPIR_Win* window) {
-  return MPIDI_CH3I_Get(buffer, count, datatype, rank, displacement, target_count, target_datatype,
-                        window, NULL);
+  return start((arguments){IBNEM_GET, buffer, count, datatype, rank, displacement, target_count,
+                           target_datatype, NULL},
+               window);
 }

@@ -110,7 +110,18 @@ ibnem_status BoundStream::transfer(std::unique_ptr<Transfer> transfer) {
   return IBNEM_PENDING;
 }
 
-void BoundStream::ask_for_pair(std::size_t bytes) {
+// Once the stream has the transfer, it will complete whatever has been thrown.
+[[gnu::flatten]] ibnem_status BoundStream::take_transfer(Transfer* owned) noexcept {
+  ibnem_op& op = *owned->op;
+  op.transfer = nullptr;
+  try {
+    return transfer(std::unique_ptr<Transfer>(owned));
+  } catch (const std::exception&) {
+    return op.transfer != nullptr ? IBNEM_PENDING : IBNEM_USE_COPY;
+  }
+}
+
+[[gnu::noinline]] void BoundStream::ask_for_pair(std::size_t bytes) {
   if (signals.awaits_pair || !offers_rdma(bytes)) return;
   for (const hca::RcQp* qp : qps()) {
     if (qp->state() == hca::RcQp::State::kSending) return;

@@ -17,6 +17,8 @@ class BoundStream : public Stream {
                 std::size_t data_bytes) REQUIRES(calling_thread);
   ibnem_status send(ibnem_op& op) REQUIRES(calling_thread);
   ibnem_status transfer(std::unique_ptr<Transfer> transfer) REQUIRES(calling_thread);
+  // The same, in a form that its caller can end with, and so needs no frame of its own.
+  ibnem_status take_transfer(Transfer* owned) noexcept REQUIRES(calling_thread);
   bool watch(ibnem_wait wait) EXCLUDES(data_lock);
   void close(ibnem_closing how) REQUIRES(calling_thread, data_lock);
   [[nodiscard]] bool carried() const REQUIRES(calling_thread) { return carried_; }

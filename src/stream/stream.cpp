@@ -22,11 +22,7 @@ RcQp* named_by(wire::ControlMessage fence, const Fifo<RcQp>& qps) {
 
 void Stream::make_extras() {
   extras_ = std::make_unique<Extras>(shared.send_pool, shared.counters, finished);
-}
-
-RdmaQueue& Stream::rdma() {
-  extras().rdma.tells_sender = (features_ & wire::kFeatureReadDone) != 0;
-  return extras_->rdma;
+  extras_->rdma.tells_sender = (features_ & wire::kFeatureReadDone) != 0;
 }
 
 void Stream::submit(ibnem_op& op) {
@@ -241,11 +237,15 @@ void Stream::answer_fences() {
   });
 }
 
-void Stream::on_send_completion(RcQp& qp, std::uint32_t serial, ibv_wc_status status) {
+[[gnu::flatten]] void Stream::on_send_completion(RcQp& qp, std::uint32_t serial,
+                                                 ibv_wc_status status) {
   if (status != IBV_WC_SUCCESS) fail(qp, ibv_wc_status_str(status), status == IBV_WC_RETRY_EXC_ERR);
   qp.complete_through(serial);
   settle(qp, status);
-  progress();
+  // After a lone put or get, only its upcall is due.
+  const bool at_ease = &qp == tx.qp() && tx.all_acknowledged() && !rx.window.ack_due() &&
+                       !tx.diverted() && extras_ && !extras_->has_work() && !finished.empty();
+  at_ease ? shared.ready.add(*this) : progress();
 }
 
 void Stream::settle(RcQp& qp, ibv_wc_status status) {
@@ -256,7 +256,7 @@ void Stream::settle(RcQp& qp, ibv_wc_status status) {
     }
     if (status == IBV_WC_SUCCESS) signals.progressed = true;
     if (done->op == nullptr) continue;
-    rdma().on_complete(qp, *done, status);
+    extras_->rdma.on_complete(qp, *done, status);
     if (life.phase() == Phase::kClosing) notify();
   }
 }
@@ -274,6 +274,7 @@ void Stream::attach(RcQp& qp, const wire::Terms& terms, wire::Position peer) {
 void Stream::agree(const wire::Terms& terms, wire::Position peer) {
   static_assert(wire::kAllFeatures <= UINT8_MAX);
   features_ = terms.features;
+  if (extras_) extras_->rdma.tells_sender = (features_ & wire::kFeatureReadDone) != 0;
   tx.agree(peer.id, terms);
   rx.window.set_size(terms.window);
   acknowledge(peer.received, peer.consumed);
@@ -321,7 +322,7 @@ void Stream::start_segments() {
   progress();
 }
 
-void Stream::fail(RcQp& qp, const char* why, bool path_dead) {
+[[gnu::noinline]] void Stream::fail(RcQp& qp, const char* why, bool path_dead) {
   if (qp.fail(why, path_dead)) attend(TxQueue::kQpFailed);
 }
 

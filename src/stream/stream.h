@@ -73,7 +73,7 @@ class Stream : public Listed {
   void attend(unsigned needs) REQUIRES(data_lock);
   // Has the service thread run its connections.
   void notify() REQUIRES(data_lock);
-  RdmaQueue& rdma() REQUIRES(data_lock);
+  RdmaQueue& rdma() REQUIRES(data_lock) { return extras().rdma; }
   // Call progress() after either.
   void submit(ibnem_op& op) REQUIRES(data_lock);
   void release_held() REQUIRES(data_lock);

@@ -59,15 +59,10 @@ ibnem_stream* unwrap(ibnem_endpoint* endpoint, ibnem::Result<ibnem_stream*> stre
   return nullptr;
 }
 
-// Once the stream has the transfer, it will complete whatever has been thrown.
 template <typename Prepare>
-ibnem_status start_transfer(ibnem_stream* stream, ibnem_op& op, Prepare prepare) {
-  op.transfer = nullptr;
-  const ibnem_status status = guarded(IBNEM_USE_COPY, [&] {
-    auto transfer = prepare();
-    return transfer ? self(stream).transfer(std::move(transfer)) : IBNEM_USE_COPY;
-  });
-  return op.transfer != nullptr ? IBNEM_PENDING : status;
+ibnem_status start_transfer(ibnem_stream* stream, Prepare prepare) {
+  auto* transfer = guarded<ibnem::stream::Transfer*>(nullptr, [&] { return prepare().release(); });
+  return transfer != nullptr ? self(stream).take_transfer(transfer) : IBNEM_USE_COPY;
 }
 
 // A link that trains or an adapter that resets takes some seconds. A node with no cable should not
@@ -246,7 +241,7 @@ void ibnem_deregister(ibnem_registration* registration) {
 
 ibnem_status ibnem_get(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                        const ibnem_remote_buffer* remote, void* buffer, size_t bytes) {
-  return start_transfer(stream, *op, [&] {
+  return start_transfer(stream, [&] {
     return self(endpoint).registrar().prepare_get(self(stream), *op, *remote, buffer, bytes);
   });
 }
@@ -259,7 +254,7 @@ void ibnem_expose(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_registra
 ibnem_status ibnem_transfer(ibnem_endpoint* endpoint, ibnem_stream* stream, ibnem_op* op,
                             ibnem_direction direction, const ibnem_remote_buffer* remote,
                             const ibnem_block* blocks, size_t count) {
-  return start_transfer(stream, *op, [&] {
+  return start_transfer(stream, [&] {
     return self(endpoint).registrar().prepare_transfer(self(stream), *op, direction, *remote,
                                                        {blocks, count});
   });
