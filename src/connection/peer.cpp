@@ -367,8 +367,8 @@ TimePoint Peer::progress_pairs(Events events, TimePoint now) {
     bids_ = on_segments && (events.awaits_pair || events.earned_pair);
     return kNever;
   }
-  if (on_segments && events.awaits_pair && !rails_) rails_ = std::make_unique<Rails>(main_);
-  if (events.wants_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
+  const bool needs_rails = events.wants_rails || (on_segments && events.awaits_pair);
+  if (needs_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
   events.wants_rails = events.wants_rails || on_segments;
   const TimePoint next = rails_ ? rails_->step(events, now) : kNever;
   const bool rail_is_due =

@@ -244,9 +244,11 @@ static INLINE void issue(rma_op* op, const ibnem_remote_buffer* keys) {
   if (status != IBNEM_PENDING) MPID_nem_ib_transfer_done(&op->transfer, status);
 }
 
-/* A stream that runs on datagrams has no use for keys. One that is not open yet may. */
-static bool offers_rdma(const rma_op* op, MPIDI_VC_t* vc) {
-  return ib_vc(vc)->stream == NULL || ibnem_offers_rdma(ib_vc(vc)->stream, op->bytes);
+/* With no keys yet: a stream that runs on datagrams has no use for any. One that is not open may.
+ */
+static INLINE bool must_copy(const rma_op* op, const ibnem_remote_buffer* keys, MPIDI_VC_t* vc) {
+  if (keys != NULL) return keys->adapters == 0;
+  return ib_vc(vc)->stream != NULL && !ibnem_offers_rdma(ib_vc(vc)->stream, op->bytes);
 }
 
 /* Returns false if the first of the target's deferred operations must go on waiting. */
@@ -259,8 +261,7 @@ static bool issue_first(MPID_nem_ib_target_t* target, int* mpi_errno) {
     return true;
   }
   const ibnem_remote_buffer* keys = MPID_nem_ib_find_keys(target, op->address, op->span);
-  if (op->refusals >= MOST_REFUSALS ||
-      (keys != NULL ? keys->adapters == 0 : !offers_rdma(op, target->vc))) {
+  if (op->refusals >= MOST_REFUSALS || must_copy(op, keys, target->vc)) {
     if (!ib_can_queue_op(window)) return false;
     DL_DELETE(target->deferred, op);
     *mpi_errno = copy(op->given, window, op->bytes);
@@ -343,7 +344,7 @@ static INLINE int start_as(bool plain, const arguments* given, MPIR_Win* mpich) 
                    : NULL;
   ibnem_remote_buffer* keys =
       op != NULL ? MPID_nem_ib_find_keys(target, op->address, op->span) : NULL;
-  if (op == NULL || (keys != NULL ? keys->adapters == 0 : !offers_rdma(op, vc))) {
+  if (op == NULL || must_copy(op, keys, vc)) {
     if (keys != NULL && time_to_seek_more_keys(target)) MPID_nem_ib_forget_keys(target, keys);
     delete_op(op);
     return copy(*given, mpich, bytes);
