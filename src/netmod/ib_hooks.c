@@ -55,9 +55,10 @@ int MPIDU_Sched_start(MPIR_Sched_t schedule, MPIR_Comm* comm, MPIR_Request** req
   return mpi_errno;
 }
 
+/* Not ch3's queued accumulates: programs rewrite their operands early, and would be read midway. */
 static int run_own_hooks(IB_HOOK_PARAMETERS) {
-  int mpi_errno = MPIDI_CH3I_RMA_Make_progress_global(IB_HOOK_ARGUMENTS);
-  if (mpi_errno == MPI_SUCCESS && find_active(MPIR_Nbc_progress_hook_id) && !user_op_scheduled) {
+  int mpi_errno = MPI_SUCCESS;
+  if (find_active(MPIR_Nbc_progress_hook_id) && !user_op_scheduled) {
     mpi_errno = MPIDU_Sched_progress(IB_HOOK_ARGUMENTS);
   }
   if (mpi_errno == MPI_SUCCESS && find_active(MPII_Genutil_progress_hook_id) &&

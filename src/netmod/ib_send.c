@@ -9,6 +9,12 @@ static inline MPIDI_CH3_Pkt_type_t type_of(const void* header) {
   return ((const MPIDI_CH3_Pkt_t*)header)->type;
 }
 
+static bool has_operand(const void* header) {
+  const MPIDI_CH3_Pkt_type_t type = type_of(header);
+  return type == MPIDI_CH3_PKT_ACCUMULATE || type == MPIDI_CH3_PKT_GET_ACCUM ||
+         type == MPIDI_CH3_PKT_FOP;
+}
+
 static inline bool try_send(MPIDI_VC_t* vc, void* header, const void* data, intptr_t data_size) {
   ibnem_stream* stream = ib_vc(vc)->stream;
   return stream != NULL && ibnem_try_send(stream, header, HEADER_SIZE, data, data_size);
@@ -29,6 +35,26 @@ static void set_order(ibnem_op* op, const MPIDI_CH3_Pkt_t* packet) {
     op->context = ib_envelope(packet).context_id;
     op->tag = MPIR_TAG_MASK_ERROR_BITS(ib_envelope(packet).tag);
   }
+}
+
+/* Programs rewrite a small operand before its accumulate is complete, and get away with it where
+ * nothing is sent behind their backs. So it is copied, to the spare entries of the request's iov.
+ */
+static void keep_small_operand(MPIR_Request* request, ibnem_op* op) {
+  char operand[sizeof request->dev.iov - sizeof request->dev.iov[0]];
+  size_t bytes = 0;
+  for (const struct iovec* part = op->iov; part < op->iov + op->iov_count; ++part) {
+    if (part->iov_len > sizeof operand - bytes) return;
+    if (part->iov_len != 0) memcpy(operand + bytes, part->iov_base, part->iov_len);
+    bytes += part->iov_len;
+  }
+  const size_t packed = op->packed_bytes;
+  if (packed > sizeof operand - bytes) return;
+  if (packed != 0 && MPID_nem_ib_pack(op, 0, operand + bytes, packed) != packed) return;
+  bytes += packed;
+  request->dev.iov[0] = (struct iovec){memcpy(&request->dev.iov[1], operand, bytes), bytes};
+  op->iov_count = 1;
+  op->packed_bytes = 0;
 }
 
 /* The header and the iov array may be on the caller's stack, so the request keeps copies. */
@@ -58,6 +84,7 @@ static int submit(MPIDI_VC_t* vc, MPIR_Request* request, void* header, intptr_t 
                    .iov_count = iov_count,
                    .packed_bytes = packed_bytes};
   set_order(op, op->header);
+  if (has_operand(op->header)) keep_small_operand(request, op);
   const ibnem_status status = ibnem_send(ib_vc(vc)->stream, op);
   if (status != IBNEM_PENDING) return MPID_nem_ib_send_done(request, status);
   MPID_nem_ib_list(vc);

@@ -308,6 +308,33 @@ static void switched_off(void) {
   MPI_Win_free(&window);
 }
 
+/* Against MPI's rules, but as MPICH's own tests do, rank 1 rewrites an operand that is in use. Few
+ * accumulates wait for the fence, and many for credits. */
+static void rewritten_operand(void) {
+  typedef struct {
+    long double value;
+    int index;
+  } Pair;
+  static Pair operand, target;
+  MPI_Win window = MPI_WIN_NULL;
+  MPI_Win_create(&target, sizeof target, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  for (int round = 1; round <= 12; ++round) {
+    if (rank == 0) pause_for(0.002 * (round % 3));
+    MPI_Win_fence(0, window);
+    operand = (Pair){round, round};
+    for (int left = round % 2 ? 5000 : 5; rank == 1 && left > 0; --left) {
+      MPI_Accumulate(&operand, 1, MPI_LONG_DOUBLE_INT, 0, 0, 1, MPI_LONG_DOUBLE_INT, MPI_REPLACE,
+                     window);
+    }
+    operand.value = -1;
+    if (rank == 1) pause_for(0.02);
+    operand.value = round;
+    MPI_Win_fence(0, window);
+    CHECK(rank != 0 || (target.value == round && target.index == round));
+  }
+  MPI_Win_free(&window);
+}
+
 /* Blocking calls of any size, and small non-blocking ones. */
 static void needless(void) {
   char* buffer = filled(2L * kLarge, 1);
@@ -324,10 +351,15 @@ static void needless(void) {
 }
 
 int main(int argc, char** argv) {
-  const Scenario scenarios[] = {{"epochs", epochs},         {"messages", messages},
-                                {"partitions", partitions}, {"collectives", collectives},
-                                {"callbacks", callbacks},   {"switched-off", switched_off},
-                                {"needless", needless},     {NULL, NULL}};
+  const Scenario scenarios[] = {{"epochs", epochs},
+                                {"messages", messages},
+                                {"partitions", partitions},
+                                {"collectives", collectives},
+                                {"callbacks", callbacks},
+                                {"switched-off", switched_off},
+                                {"needless", needless},
+                                {"rewritten-operand", rewritten_operand},
+                                {NULL, NULL}};
   const int threaded = argc > 2 && strcmp(argv[2], "multiple") == 0;
   main_thread = pthread_self();
   return run_scenario(argc, argv, scenarios, threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
