@@ -66,7 +66,7 @@ class RoundTrip {
 
  private:
   static constexpr Duration kUnit = 8us;
-  static constexpr Duration kLeast = 1ms;
+  static constexpr Duration kLeast = 200us;
   static constexpr Duration kUnmeasured = 100ms;
 
   std::uint16_t mean_ = 0;

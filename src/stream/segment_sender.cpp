@@ -5,7 +5,7 @@ namespace {
 
 // A peer that is not asked keeps its acknowledgement for up to two periods of its watchdog.
 constexpr Duration kAckDelay = 25ms;
-constexpr int kMostDoublings = 9;
+constexpr int kMostDoublings = 12;
 // The path is in doubt after so many probes, if the last interval was as long as this.
 constexpr int kProbesBeforeDoubt = 3;
 constexpr Duration kIntervalOfDoubt = 128ms;
@@ -24,9 +24,10 @@ void SegmentSender::attach(Segments& all, const Route& route) {
 
 void SegmentSender::detach(Segments& all) {
   if (flight_) all.flights.put_back(std::move(flight_));
-  const std::uint32_t refusals = refusals_;
-  *this = {};
-  refusals_ = refusals;
+  const SegmentSender old = std::exchange(*this, {});
+  refusals_ = old.refusals_;
+  round_trip_ = old.round_trip_;
+  wary_ = old.wary_;
 }
 
 // A segment whose packet the peer has had by another path goes without its payload.
@@ -52,9 +53,11 @@ void SegmentSender::post_bare(const Context& context, std::uint32_t flags) {
   post(context, {}, 0, flags, false);
 }
 
-// It asks for an acknowledgement twice a window, which a ping-pong never comes to.
+// It asks for an acknowledgement twice a window, which a ping-pong never comes to. On a path that
+// has lately lost one it asks each time, so that the next loss does not wait out the ack delay.
 inline bool SegmentSender::should_ask() const {
   const std::uint32_t window = congestion_.size();
+  if (wary_ != 0) return true;
   if (!flight_) return window <= 2;
   const std::uint32_t unasked =
       std::min(next_ - flight_->last_asked, next_ - flight_->board.oldest());
@@ -88,6 +91,7 @@ inline bool SegmentSender::should_ask() const {
   ++context.counters.datagrams_sent;
   if ((next_ & ((kEarnsPair << refusals_) - 1)) == 0) earned_ = true;
   if (!asks) return;
+  if (wary_ != 0 && next_ % kCalming == 0) --wary_;
   flight.requested = true;
   flight.last_asked = next_;
   if (flight.timed_at == kNever) {
@@ -151,6 +155,7 @@ bool SegmentSender::on_answer() {
     round_trip_.on_sample(all.clock() - std::exchange(flight.timed_at, kNever));
   }
   const bool recovering = flow::lead(flight.board.oldest(), flight.recovery) < 0;
+  if (news.loss) wary_ = 3;
   if (news.loss && !recovering) {
     congestion_.on_loss();
     flight.recovery = next_;

@@ -103,6 +103,7 @@ class SegmentSender {
 
  private:
   static constexpr std::uint32_t kEarnsPair = 64;  // segments
+  static constexpr std::uint32_t kCalming = 256;
   static constexpr int kMostRefusals = 8;
 
   [[nodiscard]] bool below_window() const {
@@ -154,6 +155,7 @@ class SegmentSender {
   TimerWheel::Tick due_ = 0;
   bool progressed_ : 1 = false;  // since the timer was set
   bool timed_late_ : 1 = false;  // it was backed off, and need be no more
+  std::uint8_t wary_ : 2 = 0;    // after a loss; it falls each kCalming segments
 };
 
 }  // namespace ibnem::stream

@@ -9,11 +9,12 @@
 
 namespace ibnem {
 
-// Short timers by the millisecond, at a cost that does not depend on their number. None can be
+// Short timers, at a cost that does not depend on their number. None can be
 // cancelled: its owner keeps the tick that it expects, and ignores any other.
 class TimerWheel {
  public:
   using Tick = std::uint16_t;
+  static constexpr Duration kTick = 250us;
   static constexpr Duration kLongest = 500ms;
 
   [[nodiscard]] bool empty() const { return size_ == 0; }
@@ -24,6 +25,14 @@ class TimerWheel {
     const std::uint64_t tick = std::clamp(tick_of(now + delay) + 1, cursor_ + 1, cursor_ + kSlots);
     slots_[tick % kSlots].push_back(id);
     return static_cast<Tick>(tick);
+  }
+
+  // When the first is due, or `latest` if that is sooner.
+  [[nodiscard]] TimePoint next(TimePoint latest) const {
+    for (std::uint64_t tick = cursor_ + 1; size_ != 0 && tick <= tick_of(latest); ++tick) {
+      if (!slots_[tick % kSlots].empty()) return TimePoint(kTick * tick);
+    }
+    return latest;
   }
 
   struct Expired {
@@ -43,9 +52,9 @@ class TimerWheel {
   }
 
  private:
-  static constexpr std::uint64_t kSlots = 512;
+  static constexpr std::uint64_t kSlots = 2048;
 
-  static std::uint64_t tick_of(TimePoint time) { return time.time_since_epoch() / 1ms; }
+  static std::uint64_t tick_of(TimePoint time) { return time.time_since_epoch() / kTick; }
 
   std::vector<std::vector<std::uint32_t>> slots_;
   std::uint64_t cursor_ = 0;  // the last tick that has expired

@@ -174,11 +174,13 @@ void Endpoint::add_name_server(const char* card) {
 }
 
 Duration Endpoint::rest(ibnem_activity activity) {
+  const TimePoint now = Clock::now();
+  progress_.run_timers(now);
   Duration sleep{};
   if (activity == IBNEM_TESTING || !settings_.idle_sleep) {
     idleness_.stay_awake();
   } else {
-    sleep = idleness_.rest(Clock::now(), activity == IBNEM_WAITING_FOR_MORE);
+    sleep = idleness_.rest(now, activity == IBNEM_WAITING_FOR_MORE);
   }
   if (sleep != Duration{}) return sleep;
   sched_yield();

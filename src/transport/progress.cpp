@@ -151,6 +151,11 @@ void Progress::drain(Hca& hca) {
   while (batches-- > 0 && drain_batch(hca) == kBatch) continue;
 }
 
+void Progress::run_timers(TimePoint now) {
+  const DataGuard guard(shared_.mutex);
+  if (!shared_.segments.timers.empty()) streams_.run_segment_timers(now);
+}
+
 // The completion events go to the service threads, which pass them on.
 void Progress::sleep(Duration longest) {
   const DataGuard guard(shared_.mutex);
@@ -163,6 +168,8 @@ void Progress::sleep(Duration longest) {
     if (shared_.unbound.empty()) return;
     longest = std::min(longest, flow::Idleness::kFirstSleep);
   }
+  const TimePoint now = Clock::now();
+  longest = std::max(shared_.segments.timers.next(now + longest) - now, Duration{});
   asleep_ = true;
   ++shared_.counters.idle_sleeps;
   {

@@ -22,6 +22,8 @@ class Progress {
   Found poll() REQUIRES(calling_thread);
   // Until there may be something to poll. Any thread of the application may call it.
   void sleep(Duration longest) EXCLUDES(data_lock);
+  // For a caller whose poll has just found nothing, and that is about to yield or sleep.
+  void run_timers(TimePoint now) EXCLUDES(data_lock);
 
   // Takes all that is in the CQ now, with no upcall.
   void drain(hca::Hca& hca) REQUIRES(data_lock);

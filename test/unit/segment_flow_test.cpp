@@ -72,7 +72,7 @@ TEST(CongestionWindow, DoublesUntilALossThenHalvesAndGrowsByOne) {
 TEST(RoundTrip, FollowsItsSamples) {
   RoundTrip trip;
   trip.on_sample(3us);
-  EXPECT_EQ(trip.timeout(), 1ms);
+  EXPECT_EQ(trip.timeout(), 200us);
   for (int sample = 0; sample < 60; ++sample) trip.on_sample(40ms);
   EXPECT_TRUE(trip.timeout() > 39ms && trip.timeout() < 42ms);
 }
@@ -116,7 +116,10 @@ TEST(TimerWheel, FiresEachTimerOnceAndNeverEarly) {
           due.erase(fired);
         }
       }
-      for (const auto& [waiting, time] : due) ASSERT_GT(time + 1ms, now);
+      for (const auto& [waiting, time] : due) {
+        ASSERT_GT(time + TimerWheel::kTick, now);
+        ASSERT_LE(wheel.next(now + 1s), time + TimerWheel::kTick);
+      }
     }
     EXPECT_TRUE(due.empty());
   });

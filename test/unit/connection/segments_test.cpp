@@ -61,7 +61,7 @@ TEST_F(Segments, AProbeFindsThatTheLastIsLost) {
   EXPECT_THAT(theirs.received, HasSubstr("at "));
   EXPECT_EQ(a.host.counters().datagrams_resent, 1U);
   lose_numbers({2});
-  EXPECT_TRUE(flows(app, 60ms)) << "by now the round trip is known";
+  EXPECT_TRUE(flows(app, 3ms)) << "by now the round trip is known, and the path is in doubt";
 }
 
 TEST_F(Segments, CreditsThatAreLostAreAskedFor) {
