@@ -1,7 +1,7 @@
 # What an installation has besides its programs.
 EXTRA_DIST += packaging/ibnem.pc.in packaging/modulefile.in packaging/spack/package.py
 
-dist_man_MANS = man/ibnem-graft.1 man/ibnem-info.1 man/ibnem-sim.1 man/ibnem.7
+dist_man_MANS = man/ibnem-graft.1 man/ibnem-info.1 man/ibnem-qualify.1 man/ibnem-sim.1 man/ibnem.7
 dist_doc_DATA = LICENSE README.md
 
 pkgconfigdir = $(libdir)/pkgconfig

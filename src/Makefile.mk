@@ -68,6 +68,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/flow/pair_places.h \
 	src/flow/scoreboard.h \
 	src/flow/send_queue_entries.h \
+	src/flow/write_pace.h \
 	src/hca/hca.cpp \
 	src/hca/hca.h \
 	src/hca/hca_set.cpp \
@@ -131,6 +132,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/configuration.cpp \
 	src/support/configuration.h \
 	src/support/counter_file.cpp \
+	src/support/counter_file.h \
 	src/support/counter_table.cpp \
 	src/support/counters.h \
 	src/support/debug.h \
@@ -138,10 +140,16 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/id_table.h \
 	src/support/light_lock.cpp \
 	src/support/light_lock.h \
+	src/support/live_socket.cpp \
+	src/support/live_socket.h \
 	src/support/locks.h \
 	src/support/log.cpp \
 	src/support/log.h \
+	src/support/member.cpp \
+	src/support/member.h \
 	src/support/note.h \
+	src/support/record.cpp \
+	src/support/record.h \
 	src/support/recycler.h \
 	src/support/result.h \
 	src/support/setting_table.cpp \
@@ -159,6 +167,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/support/timer_wheel.h \
 	src/support/valgrind.h \
 	src/support/wakeup.h \
+	src/support/write_requests.h \
 	src/transport/async_progress.cpp \
 	src/transport/async_progress.h \
 	src/transport/c_interface.cpp \
@@ -171,8 +180,12 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/transport/hca_watcher.h \
 	src/transport/housekeeping.cpp \
 	src/transport/housekeeping.h \
+	src/transport/inspector.cpp \
+	src/transport/inspector.h \
 	src/transport/progress.cpp \
 	src/transport/progress.h \
+	src/transport/recorder.cpp \
+	src/transport/recorder.h \
 	src/transport/registrar.cpp \
 	src/transport/registrar.h \
 	src/transport/service_thread.cpp \
@@ -223,4 +236,4 @@ libibnem_la_SOURCES =
 nodist_EXTRA_libibnem_la_SOURCES = link-as-c++.cpp
 libibnem_la_LIBADD = libibnem-core.la
 # Raise the first number whenever include/ibnem changes, so that an older libmpi refuses to load.
-libibnem_la_LDFLAGS = -version-info 3:0:0 -pthread $(SANITIZER_FLAGS)
+libibnem_la_LDFLAGS = -version-info 4:0:0 -pthread $(SANITIZER_FLAGS)

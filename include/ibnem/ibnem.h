@@ -141,6 +141,7 @@ typedef struct ibnem_config {
   int needs_network; /* so a port that is down is worth waiting for */
   int shares_memory; /* with other ranks, whose messages wake no thread */
   int remote_ranks;  /* of its group, which decides whether streams begin on datagrams */
+  int size;          /* of its group. With 0 it is no rank, and ibnem-info --live passes it over */
 } ibnem_config;
 
 /* Calls that take a message write the reason for a failure there. */
@@ -158,6 +159,22 @@ IBNEM_API size_t ibnem_eager_threshold(const ibnem_endpoint* endpoint);
 IBNEM_API ibnem_amount ibnem_unexpected_budget(const ibnem_endpoint* endpoint);
 /* "rank 3 on node17", for messages. */
 IBNEM_API const char* ibnem_who(const ibnem_endpoint* endpoint);
+/* Logs a sentence that has that for its subject. */
+IBNEM_API void ibnem_say(const ibnem_endpoint* endpoint, const char* what);
+
+/* A request that is not complete, or a message that none has asked for. */
+typedef struct ibnem_pending {
+  const char* kind; /* a literal */
+  /* In its job, and in the communicator. These and the tag are negative for any, or if unknown. */
+  int peer, rank, tag;
+  unsigned context;
+  uint64_t bytes;
+  uint64_t seconds;
+} ibnem_pending;
+#define IBNEM_MOST_PENDING 64
+/* For ibnem-info --live: some of so many. Call it once a second while inside MPI. */
+IBNEM_API void ibnem_show_pending(ibnem_endpoint* endpoint, const ibnem_pending* some,
+                                  size_t listed, uint64_t count);
 /* Returns 0 if there is no counter of that name. Alone among these calls, it may overlap others. */
 IBNEM_API int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value);
 

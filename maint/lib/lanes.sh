@@ -26,7 +26,7 @@ readonly ADAPTER_LANES=(
 readonly MPI_LANES=(
     "quickstart:maint/quickstart, as a user runs it"
     "tools:the install and the scripts in maint/"
-    "setup:the choice of ports, settings, MPI_T and ibnem-info on the software adapter"
+    "setup:the choice of ports, settings, MPI_T, ibnem-info and ibnem-qualify on the software adapter"
     "mpi:MPI programs on the software adapter"
     "faults:MPI programs under the software adapter's faults"
     "generator:generated MPI programs, with tiny budgets and under faults"
@@ -192,7 +192,7 @@ lane_tools() {
 
 lane_setup() {
     build_install
-    run_suite test/setup/run "$PREFIX_DIR"
+    run_suite test/setup/run "$PREFIX_DIR" "${FULL[@]}"
 }
 
 lane_mpi() {

@@ -24,7 +24,7 @@ includes_point_down() {
     while read -r header; do
         case $header in
         *..*) ;;
-        mpi*.h) [[ $folder != netmod ]] || continue ;;
+        mpi*.h) [[ $folder != netmod && $file != src/tools/qualify/* ]] || continue ;;
         */*)
             [[ -d src/${header%%/*} || $header == ibnem/* ]] || continue
             [[ " $open " != *" ${header%%/*} "* ]] || continue ;;

@@ -13,8 +13,9 @@
 #include "flow/backoff.h"
 #include "flow/pair_places.h"
 #include "hca/rc_qp.h"
-#include "support/counters.h"
 #include "support/log.h"
+#include "support/record.h"
+#include "support/write_requests.h"
 
 namespace ibnem::connection {
 
@@ -99,6 +100,12 @@ class ConnectionManager {
   const Settings& settings;
   Counters& counters;
   LinkFaults faults;
+  struct PortTroubles {
+    std::uint64_t faults = 0;  // of the connections that ran on it
+    std::uint64_t flaps = 0;
+  };
+  std::array<PortTroubles, wire::kMaxPorts> troubles;
+  WriteRequests* write_requests = nullptr;  // if the counter file is kept up to date
   Log& log;
   flow::Random random;
   std::uint64_t group;

@@ -170,6 +170,10 @@ void Directory::step(PeerEntry& entry, TimePoint now) {
   timers_.schedule(entry, std::max(next, now + 1ns));
   if (next == kNever) entries_.let_rest(entry);
   if (!entry.peer.ended()) return;
+  if (cm_.write_requests != nullptr && cm_.write_requests->awaited(now)) {
+    timers_.schedule(entry, now + 2ms);
+    return;
+  }
   timers_.schedule(entry, kNever);
   const StreamName name = entry.peer.context().name;
   if (name.kind == StreamKind::kPeer && entry.peer.context().was_up) {

@@ -23,6 +23,7 @@ class Directory {
       REQUIRES(calling_thread);
   void refuse_new_streams() { finalizing_ = true; }
   [[nodiscard]] bool empty() const { return entries_.empty(); }
+  [[nodiscard]] const PeerTable& entries() const { return entries_; }
 
   void receive(const wire::Datagram& datagram, TimePoint now);
   // Has a stream run in the next run(); or all but those at rest, which learn of a port's change

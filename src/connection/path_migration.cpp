@@ -98,9 +98,10 @@ void PathMigration::query(Lane& lane, TimePoint now) {
     ++context.cm.counters.path_rearms;
     if (log_rearm_) {
       log_rearm_ = false;
-      context.cm.log.say_limited(concat("has an alternate path to ", context.describe(),
-                                        " again: ", context.describe(alternate_)),
-                                 now);
+      context.log(alternate_,
+                  concat("has an alternate path to ", context.describe(),
+                         " again: ", context.describe(alternate_)),
+                  now);
     }
   }
   if (!migrated && actual->state != IBV_MIG_MIGRATED) return;
@@ -120,9 +121,10 @@ void PathMigration::on_migrated(Lane& lane, TimePoint now) {
     context.count_fault(lane.path);
   }
   log_rearm_ = true;
-  cm.log.say_limited(concat("migrated its path to ", context.describe(), " from ",
-                            context.describe(lane.path), " onto ", context.describe(alternate_)),
-                     now);
+  context.log(lane.path,
+              concat("migrated its path to ", context.describe(), " from ",
+                     context.describe(lane.path), " onto ", context.describe(alternate_)),
+              now);
   lane.take_path(alternate_);
   lane.report_route();
   // The peer's adapter follows the next packet, and at once asks for any that the old path lost.

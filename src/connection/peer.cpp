@@ -20,6 +20,7 @@ constexpr unsigned kMostSilences = 3;
 // for ends after so many more.
 constexpr unsigned kRequestsBeforeSeeking = 4;
 constexpr unsigned kIdleRequests = 9;
+constexpr const char* kForced = "RECONNECT_TEST_INTERVAL asks for that";
 
 std::vector<wire::Path> likeliest_paths(const PeerContext& context) {
   std::vector<wire::Path> paths = context.paths().candidates();
@@ -162,7 +163,7 @@ void Peer::on_stranger(const wire::Datagram& refusal, TimePoint now) {
   cause_ = "another process answers at its address";
   if (context_.name.kind == wire::StreamKind::kConnect && !context_.was_up &&
       refusal.sender.ports[path.remote].gids == paths.remote[path.remote].gids) {
-    give_up(concat(cause_.c_str(), ", so it has probably ended"));
+    give_up(concat(cause_.c_str(), ", so it has probably ended"), now);
   }
 }
 
@@ -187,15 +188,16 @@ void Peer::on_refusal(const wire::Datagram& datagram, TimePoint now) {
   } else if (refusal == kFinalizing) {
     end(concat(context_.describe(), " has already finalized"));
   } else if (refusal == kGone) {
-    give_up("it has closed this connection, or given it up");
+    give_up("it has closed this connection, or given it up", now);
   }
 }
 
 void Peer::report_lost_path(wire::Path path, const std::string& cause, TimePoint now) {
   context_.recovering = true;
   if (closing_) return;
-  context_.count_fault(path);
-  context_.cm.log.say_limited(
+  if (cause != kForced) context_.count_fault(path);
+  context_.log(
+      path,
       concat("lost its path to ", context_.describe(), " (", context_.describe(path), "): ", cause),
       now);
 }
@@ -250,9 +252,10 @@ void Peer::on_main_up(TimePoint now) {
   } else if (context_.recovering) {
     ++cm.counters.reconnects;
     if (!closing_) {
-      cm.log.say_limited(concat("restored its path to ", context_.describe(), " (",
-                                context_.describe(main_.path()), ")"),
-                         now);
+      context_.log(main_.path(),
+                   concat("restored its path to ", context_.describe(), " (",
+                          context_.describe(main_.path()), ")"),
+                   now);
     }
   }
   context_.was_up = true;
@@ -306,9 +309,13 @@ TimePoint Peer::progress_main(const Events& events, TimePoint now) {
   if (!fault && events.silent && up() && main_.on_segments()) {
     fault = on_silence(events.answered, now);
   }
+  const bool tests_reconnects = context_.cm.settings.reconnect_test_interval != 0;
+  if (!fault && events.path_test_due && tests_reconnects && up()) fault = Fault{0, false, kForced};
   if (fault) on_main_fault(*fault, !had_event && fault->path_dead, now);
 
-  if (migration_test_due_ || events.migration_test_due) migration_test_due_ = !main_.migrate(now);
+  if (!tests_reconnects && (path_test_due_ || events.path_test_due)) {
+    path_test_due_ = !main_.migrate(now);
+  }
 
   const bool wanted = has_work_ || (context_.was_up && main_.state() == State::kError);
   const bool in_vain = main_.state() == State::kConnecting && main_.on_segments() && !has_work_ &&
@@ -344,7 +351,8 @@ TimePoint Peer::connect_main(TimePoint now) {
   if (!connector_->take_doubt(now)) return next;
   if (context_.paths().nothing_shared()) {
     give_up(concat("the two nodes share no kind of network. ", context_.describe_ports(),
-                   ". Compare DEVICES and GID_INDEX on both"));
+                   ". Compare DEVICES and GID_INDEX on both"),
+            now);
   } else {
     context_.cm.log.say_limited(concat("may share no network with ", context_.describe(),
                                        ", and goes on trying. ", context_.describe_ports(), "."),
@@ -522,11 +530,12 @@ TimePoint Peer::enforce_timeout(const Events& events, TimePoint now) {
                  context_.was_up ? "" : concat(context_.describe_ports(), ". "),
                  "Check that it runs and that the fabric joins both nodes. If it is stopped in a "
                  "debugger, or to wait longer, raise ",
-                 kSettingPrefix, "RECOVERY_TIMEOUT"));
+                 kSettingPrefix, "RECOVERY_TIMEOUT"),
+          now);
   return kNever;
 }
 
-void Peer::give_up(const std::string& cause) {
+void Peer::give_up(const std::string& cause, TimePoint now) {
   const std::string tried = context_.describe_paths();
   const std::string message = concat("gave up on ", context_.describe(),
                                      tried.empty() ? "" : concat(" (", tried, ")"), ": ", cause);
@@ -534,7 +543,8 @@ void Peer::give_up(const std::string& cause) {
   const bool mattered = context_.was_up || has_work_ || main_.lane().epochs.current() == 0;
   if (mattered && !closing_) {
     ++context_.cm.counters.peers_lost;
-    context_.cm.log.say(concat(message, "."));
+    context_.cm.log.say(concat(message, "."), main_.lane().port().guid);
+    if (WriteRequests* requests = context_.cm.write_requests) requests->ask(now);
   }
   end(concat(context_.cm.log.who(), " ", message));
 }

@@ -58,6 +58,7 @@ class Peer {
   [[nodiscard]] Resting resting() const;
 
   [[nodiscard]] const PeerContext& context() const { return context_; }
+  [[nodiscard]] const Connection& main() const { return main_; }
   // A stream that has never been up takes on a higher incarnation if its peer has counted further.
   [[nodiscard]] bool can_renumber() const;
   void renumber(std::uint32_t incarnation);
@@ -83,7 +84,7 @@ class Peer {
   TimePoint say_goodbye(TimePoint now);
   void announce_ports();
   void ask_for_ports() const;
-  void give_up(const std::string& cause);
+  void give_up(const std::string& cause, TimePoint now);
   void end(std::string cause);
 
   PeerContext context_;
@@ -102,7 +103,7 @@ class Peer {
   bool has_work_ : 1 = false;
   bool closing_ : 1 = false;
   bool queued_ : 1 = false;  // at the handshake gate
-  bool migration_test_due_ : 1 = false;
+  bool path_test_due_ : 1 = false;
   bool warned_ : 1 = false;  // of its present silence
   bool ended_ : 1 = false;
 };

@@ -33,7 +33,12 @@ wire::Datagram PeerContext::datagram(wire::Type type, wire::Path path) const {
 }
 
 void PeerContext::count_fault(wire::Path path) const {
+  ++cm.troubles[path.local].faults;
   ++cm.faults[concat(cm.ports()[path.local].name, "/", rank, "/", remote.host())];
+}
+
+void PeerContext::log(wire::Path path, std::string_view what, TimePoint now) const {
+  cm.log.say_limited(what, now, cm.ports()[path.local].guid);
 }
 
 std::string PeerContext::describe() const {

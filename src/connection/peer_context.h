@@ -55,6 +55,7 @@ struct PeerContext {
   }
   // Lets the counter file say which link failed.
   void count_fault(wire::Path path) const;
+  void log(wire::Path path, std::string_view what, TimePoint now) const;
 
   // "rank 5 on node18", and "mlx5_0:1 to LID 12".
   [[nodiscard]] std::string describe() const;

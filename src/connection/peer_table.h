@@ -43,6 +43,7 @@ class PeerTable {
   PeerTable(const stream::DataPlane& plane, ConnectionManager& cm) : plane_(plane), cm_(cm) {}
 
   [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] std::size_t size() const { return size_; }
   PeerEntry& add(StreamName name, const wire::Identity& remote, const ibnem_caller& caller,
                  TimePoint now);
   void erase(std::uint32_t id);

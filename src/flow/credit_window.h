@@ -22,6 +22,8 @@ class SendWindow {
   // Spends a credit, and returns the packet's sequence number.
   std::uint32_t take() { return next_++; }
   [[nodiscard]] std::uint32_t sent() const { return next_; }
+  [[nodiscard]] std::uint32_t credits() const { return size_ - std::min(size_, next_ - consumed_); }
+  [[nodiscard]] std::uint32_t unacknowledged() const { return next_ - acked_; }
 
   [[nodiscard]] bool is_acknowledged(std::uint32_t sequence) const {
     return lead(sequence, acked_) < 0;

@@ -8,6 +8,7 @@
 #include "flow/send_queue_entries.h"
 #include "hca/wr_id.h"
 #include "support/debug.h"
+#include "support/record.h"
 #include "verbs/queue_pair.h"
 #include "wire/packet.h"
 
@@ -122,6 +123,9 @@ class RcQp {
   [[nodiscard]] verbs::QueuePair& verbs() const { return *qp_; }
   void destroy_verbs() { qp_.reset(); }
 
+  // What it has posted since the last call.
+  PortBytes take_bytes() { return std::exchange(bytes_, {}); }
+
   Route route;
   std::uint32_t id = 0;  // among its adapter's
   RcQp* next = nullptr;  // of its stream
@@ -131,6 +135,7 @@ class RcQp {
                                         std::uint32_t start, bool signal, bool solicited) {
     const std::uint32_t bytes = vbuf.length - start;
     const bool inlined = bytes <= max_inline_;
+    bytes_.sent += bytes;
     ibv_sge buffer{reinterpret_cast<std::uintptr_t>(vbuf.data + start), bytes,
                    inlined ? 0 : vbuf.slab->lkeys[route.adapter]};
     request.sg_list = &buffer;
@@ -161,6 +166,7 @@ class RcQp {
   State state_ : 3 = State::kCreated;
   bool path_dead_ : 1 = false;
   const char* cause_ = nullptr;
+  PortBytes bytes_;
   std::vector<Outstanding> outstanding_;  // oldest first
   std::unique_ptr<verbs::QueuePair> qp_;
 };
@@ -187,6 +193,7 @@ class RcQp {
   outstanding_.emplace_back(work).serial = entries_.serial() + 1;
   ++rdma_in_flight_;
   bytes_in_flight_ += bytes;
+  (work.kind == WrId::Kind::kWrite ? bytes_.sent : bytes_.read) += bytes;
   return post(request, work.kind, true);
 }
 

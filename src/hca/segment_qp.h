@@ -73,6 +73,7 @@ class SegmentQp {
   void complete_through(std::uint32_t serial) {
     if (entries_) entries_->complete(serial);
   }
+  [[nodiscard]] std::uint64_t bytes_sent() const { return bytes_sent_; }
   // Whether the adapter may yet read that vbuf.
   [[nodiscard]] bool reads(const memory::Vbuf& vbuf) const;
 
@@ -88,6 +89,7 @@ class SegmentQp {
   flow::CqBudget& budget_;
   ibv_qp* raw_ = nullptr;
   std::optional<flow::SendQueueEntries> entries_;
+  std::uint64_t bytes_sent_ = 0;
   std::uint32_t qpn_ = kNoQp;
   std::uint32_t max_inline_ = 0;
   std::uint32_t headers_lkey_ = 0;
@@ -127,6 +129,7 @@ inline void SegmentQp::post(const Destination& to, std::uint32_t qpn,
   request.wr.ud = {to.handle.get(), qpn, verbs::QueuePair::kQkey};
   ibv_send_wr* rejected;
   if (ibv_post_send(raw_, &request, &rejected) != 0) fail();
+  bytes_sent_ += sizeof header + payload.bytes;
 }
 
 }  // namespace ibnem::hca

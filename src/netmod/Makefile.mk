@@ -15,6 +15,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_nonblocking.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_part.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_pending.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_put_get.c \

@@ -88,6 +88,7 @@ int MPID_nem_ib_start(MPIDI_PG_t* group, int rank, ibnem_upcalls upcalls, char**
       .needs_network = MPID_nem_mem_region.ext_procs != 0,
       .shares_memory = MPID_nem_mem_region.num_local > 1,
       .remote_ranks = MPID_nem_mem_region.ext_procs,
+      .size = group->size,
       .upcalls = upcalls,
   };
   const ibnem_status status = ibnem_create(&config, &MPID_nem_ib_endpoint, absence);

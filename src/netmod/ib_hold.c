@@ -150,7 +150,8 @@ static bool tell_wants(uint64_t unexpected) {
   for (const MPIR_Request* receive = MPID_nem_ib_posted; receive != NULL; receive = receive->next) {
     const MPIDI_Message_match_parts_t match = receive->dev.match.parts;
     all_held &= want(
-        (MPID_nem_ib_wanted_t){receive->comm, match.rank, match.tag, match.context_id, NULL}, true);
+        (MPID_nem_ib_wanted_t){receive->comm, match.rank, match.tag, match.context_id, NULL, 0},
+        true);
     --other_requests;
   }
   for (const MPID_nem_ib_wanted_t* probe = MPID_nem_ib_probes; probe != NULL; probe = probe->next) {

@@ -164,6 +164,7 @@ typedef struct MPID_nem_ib_wanted {
   MPIR_Comm* comm;
   int rank, tag, context;
   struct MPID_nem_ib_wanted* next;
+  int first_seen; /* by ib_pending.c */
 } MPID_nem_ib_wanted_t;
 
 /* The blocking probes under way. */
@@ -286,6 +287,13 @@ bool MPID_nem_ib_fail_ops_without_access(MPID_nem_ib_window_t* window, MPIDI_VC_
 void MPID_nem_ib_transfer_done(ibnem_op* op, ibnem_status status);
 
 /* ib_rma.c */
+typedef struct {
+  MPIR_Win* window; /* null outside a call that completes one-sided operations */
+  int whom;         /* a rank, or negative for several */
+  int first_seen;   /* by ib_pending.c */
+} MPID_nem_ib_epoch_wait_t;
+/* The calling thread's. */
+MPID_nem_ib_epoch_wait_t* MPID_nem_ib_epoch_wait(void);
 /* For when ch3 has been told that a peer is lost. */
 void MPID_nem_ib_fail_lost_targets(void);
 /* ch3's RMA calls this in place of its progress engine. */
@@ -334,6 +342,10 @@ void MPID_nem_ib_ended(void* context, const char* cause);
 /* ib_awaited.c */
 /* Cheap enough to call often. */
 void MPID_nem_ib_watch_awaited(void);
+
+/* ib_pending.c */
+/* So is this. */
+void MPID_nem_ib_show_pending(void);
 
 /* ib_poll.c */
 int MPID_nem_ib_poll(int blocking);

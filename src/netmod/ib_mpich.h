@@ -279,6 +279,19 @@ static inline bool ib_is_unexpected(const MPIR_Request* request) {
          MPIDI_Request_get_msg_type(request) != MPIDI_REQUEST_NO_MSG;
 }
 
+/* A send or a receive that the application or a collective has started, and that is not complete.
+ */
+static inline bool ib_is_open_message(const MPIR_Request* request) {
+  return (request->kind == MPIR_REQUEST_KIND__SEND || request->kind == MPIR_REQUEST_KIND__RECV) &&
+         request->comm != NULL && MPIR_cc_get(request->cc) != 0;
+}
+
+/* The `now` of the first call for this message. ch3 clears the field, and uses it only for RMA. */
+static inline int ib_first_seen(MPIR_Request* message, int now) {
+  if (message->dev.resp_request_handle == MPI_REQUEST_NULL) message->dev.resp_request_handle = now;
+  return message->dev.resp_request_handle;
+}
+
 static inline int64_t ib_buffered_bytes(const MPIR_Request* unexpected) {
   const bool eager = MPIDI_Request_get_msg_type(unexpected) == MPIDI_REQUEST_EAGER_MSG;
   return eager ? unexpected->dev.recv_data_sz : 0;

@@ -105,7 +105,10 @@ static __attribute__((noinline)) int slow_path(int blocking, int64_t sleep, bool
     if (for_threads) ib_retake_mpich();
   }
   if (look_around && MPID_nem_ib_lock_is_ours) MPID_nem_ib_drop_needless_lock();
-  if (look_around || sleep != 0) MPID_nem_ib_watch_awaited();
+  if (look_around || sleep != 0) {
+    MPID_nem_ib_watch_awaited();
+    if (!MPID_nem_ib_on_progress_thread) MPID_nem_ib_show_pending();
+  }
 
   const int mpi_errno = MPID_nem_ib_deferred_error;
   MPID_nem_ib_deferred_error = MPI_SUCCESS;

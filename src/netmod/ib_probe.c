@@ -8,8 +8,8 @@ IB_HOOKED(MPID_Mprobe);
 IB_HOOKED(MPID_Improbe);
 
 static MPID_nem_ib_wanted_t sought(int source, int tag, MPIR_Comm* comm, int attribute) {
-  return (MPID_nem_ib_wanted_t){comm, source, tag,
-                                comm->recvcontext_id + ib_context_offset(attribute), NULL};
+  return (MPID_nem_ib_wanted_t){
+      comm, source, tag, comm->recvcontext_id + ib_context_offset(attribute), NULL, 0};
 }
 
 static void begin(MPID_nem_ib_wanted_t* probe) {

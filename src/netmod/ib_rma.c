@@ -5,13 +5,14 @@
 /* Whose loss ends a wait, if not that of one rank. */
 enum { ANY_MEMBER = -1, ANY_TARGET = -2 };
 
-typedef struct {
-  MPIR_Win* window;
-  int whom;
-} Wait;
+typedef MPID_nem_ib_epoch_wait_t Wait;
 
 static _Thread_local Wait current;
 static bool a_peer_is_lost;
+
+MPID_nem_ib_epoch_wait_t* MPID_nem_ib_epoch_wait(void) {
+  return &current;
+}
 
 static MPIDI_VC_t* if_lost(const MPIR_Win* window, int rank) {
   MPIDI_VC_t* vc = NULL;
@@ -86,7 +87,7 @@ static bool flushed_at_once(int rank, MPIR_Win* mpich) {
 static void begin_wait(MPIR_Win* mpich, int whom) {
   MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(mpich->handle);
   if (window != NULL) window->stalled = false;
-  current = (Wait){mpich, whom};
+  current = (Wait){.window = mpich, .whom = whom};
 }
 
 /* What a call does before ch3's part. */
@@ -132,7 +133,8 @@ IB_HOOKED(MPID_Win_test);
 
 int MPID_Win_test(MPIR_Win* window, int* done) {
   const int mpi_errno = stock_MPID_Win_test(window, done);
-  return mpi_errno != MPI_SUCCESS || *done ? mpi_errno : error_of((Wait){window, ANY_MEMBER});
+  return mpi_errno != MPI_SUCCESS || *done ? mpi_errno
+                                           : error_of((Wait){.window = window, .whom = ANY_MEMBER});
 }
 
 /* No answer will come for what was issued, and the rest must not be. */

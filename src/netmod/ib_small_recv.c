@@ -118,8 +118,10 @@ static __attribute__((noinline)) void deliver_messages(MPIDI_VC_t* vc, char* dat
   }
   MPIDI_CH3_Progress_signal_completion();
   if (unlikely(bytes != 0)) {
-    fprintf(stderr, "ibnem: %s gives up on rank %d, which sent a malformed message.\n",
-            ibnem_who(MPID_nem_ib_endpoint), vc->pg_rank);
+    char text[80];
+    snprintf(text, sizeof text, "gives up on rank %d, which sent a malformed message.",
+             vc->pg_rank);
+    ibnem_say(MPID_nem_ib_endpoint, text);
     if (ib_vc(vc)->stream != NULL) ibnem_close(ib_vc(vc)->stream, IBNEM_ABANDON);
   }
 }

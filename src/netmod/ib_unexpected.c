@@ -14,12 +14,14 @@ static void warn_once(void) {
   static bool warned;
   if (warned) return;
   warned = true;
-  fprintf(stderr,
-          "ibnem: %s has %" PRIu64 " unexpected messages, of %" PRIu64
-          " bytes, and holds back the senders that add to them. If that slows the job, post "
-          "receives sooner, or raise MPIR_CVAR_NEMESIS_IB_UNEXPECTED_MAX_COUNT and "
-          "UNEXPECTED_MAX_SIZE.\n",
-          ibnem_who(MPID_nem_ib_endpoint), MPID_nem_ib_queued.messages, MPID_nem_ib_queued.bytes);
+  char text[IBNEM_MESSAGE_SIZE];
+  snprintf(text, sizeof text,
+           "has %" PRIu64 " unexpected messages, of %" PRIu64
+           " bytes, and holds back the senders that add to them. If that slows the job, post "
+           "receives sooner, or raise MPIR_CVAR_NEMESIS_IB_UNEXPECTED_MAX_COUNT and "
+           "UNEXPECTED_MAX_SIZE.",
+           MPID_nem_ib_queued.messages, MPID_nem_ib_queued.bytes);
+  ibnem_say(MPID_nem_ib_endpoint, text);
 }
 
 static bool exceeds(unsigned quarters_of_budget) {
@@ -67,7 +69,7 @@ static __attribute__((noinline)) MPIR_Request* take_or_post(int source, int tag,
   if (*found) {
     MPID_nem_ib_uncount_unexpected(receive);
   } else if (MPID_nem_ib_crowded) {
-    MPID_nem_ib_want((MPID_nem_ib_wanted_t){comm, source, tag, context, NULL});
+    MPID_nem_ib_want((MPID_nem_ib_wanted_t){comm, source, tag, context, NULL, 0});
   }
   return receive;
 }

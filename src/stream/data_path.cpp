@@ -66,9 +66,9 @@ Events DataPath::take_events() {
   events.awaits_pair = signals.awaits_pair;
   signals.silent = signals.earned_pair = false;
   events.progressed = signals.progressed;
-  events.migration_test_due = signals.migration_test_due;
+  events.path_test_due = signals.path_test_due;
   signals.progressed = false;
-  signals.migration_test_due = false;
+  signals.path_test_due = false;
   events.confirmed = signals.confirmed;
   events.wants_rails = signals.wants_rails;
   events.has_work = stream_.has_work();
@@ -126,6 +126,7 @@ void DataPath::start(RcQp& qp) {
 
 void DataPath::route(RcQp& qp, std::uint8_t port, std::uint16_t gigabits) {
   const DataGuard guard(stream_.shared.mutex);
+  stream_.shared.collect_bytes(qp);
   qp.route.port = port;
   qp.route.gigabits = gigabits;
 }
@@ -146,6 +147,7 @@ void DataPath::retire(RcQp& qp) {
     const DataGuard guard(stream_.shared.mutex);
     was_connected = qp.state() != RcQp::State::kCreated;
     if (was_connected) stream_.detach(qp);
+    stream_.shared.collect_bytes(qp);
   }
   plane_.qps.retire(qp, was_connected);
 }

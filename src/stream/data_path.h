@@ -21,7 +21,7 @@ struct Events {
   bool confirmed = false;   // a packet came on a QP that is not started yet
   bool has_work = false;    // something waits to be sent, acknowledged or read
   bool wants_rails = false;
-  bool migration_test_due = false;
+  bool path_test_due = false;
   bool silent = false;       // its segments have had no answer for long
   bool answered = false;     // some of them have had one, since the handshake
   bool earned_pair = false;  // by its traffic

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "flow/burst.h"
+#include "hca/rc_qp.h"
 #include "hca/send_pool.h"
 #include "stream/segments.h"
 #include "stream/transfer.h"
@@ -29,7 +30,8 @@ struct Shared {
       : wakeup(service),
         send_pool(send_shape, wakeup),
         upcalls(config.upcalls, config.user),
-        migration_test_interval(given.apm_test_interval),
+        test_interval(given.reconnect_test_interval != 0 ? given.reconnect_test_interval
+                                                         : given.apm_test_interval),
         coalesce(given.coalesce) {}
 
   void complete(ibnem_op& op) IBNEM_UPCALL {
@@ -37,6 +39,13 @@ struct Shared {
       transfers.put_back(std::unique_ptr<Transfer>(transfer));
     }
     upcalls.complete(op);
+  }
+
+  // Before the QP changes its port, or goes.
+  void collect_bytes(hca::RcQp& qp) REQUIRES(data_lock) {
+    const PortBytes bytes = qp.take_bytes();
+    port_bytes[qp.route.port].sent += bytes.sent;
+    port_bytes[qp.route.port].read += bytes.read;
   }
 
   DataMutex mutex;
@@ -59,11 +68,12 @@ struct Shared {
 
   std::uint32_t polls GUARDED_BY(calling_thread) = 1;
   std::vector<std::uint32_t> tokens_in_delivery GUARDED_BY(calling_thread);
+  std::array<PortBytes, wire::kMaxPorts> port_bytes GUARDED_BY(data_lock);
   TransferPool transfers GUARDED_BY(calling_thread);
   bool finalizing GUARDED_BY(calling_thread) = false;
 
   const Upcalls upcalls;
-  const std::uint32_t migration_test_interval;  // in packets; 0 for none
+  const std::uint32_t test_interval;  // packets between forced migrations or reconnects, or 0
   const bool coalesce;
 };
 

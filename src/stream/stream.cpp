@@ -80,7 +80,7 @@ unsigned Stream::progress_extras() {
   const unsigned needs = extras_ && (extras_->has_work() || tx.diverted()) ? progress_extras() : 0;
   if (tx.has_ops()) tx.send_ops(finished);
   tx.send_ack_if_due();
-  if ((needs | tx.needs() | shared.migration_test_interval) != 0) attend(needs);
+  if ((needs | tx.needs() | shared.test_interval) != 0) attend(needs);
   if (!finished.empty()) shared.ready.add(*this);
   if (!tx.up() && !signals.asked_for_qp && has_work()) {
     signals.asked_for_qp = true;
@@ -104,10 +104,10 @@ void Stream::attend(unsigned needs) {
       notify();
     }
   }
-  const std::uint32_t interval = shared.migration_test_interval;
-  if (interval != 0 && tx.window().sent() - extras().last_migration_test >= interval) {
-    extras_->last_migration_test = tx.window().sent();
-    signals.migration_test_due = true;
+  const std::uint32_t interval = shared.test_interval;
+  if (interval != 0 && tx.window().sent() - extras().last_path_test >= interval) {
+    extras_->last_path_test = tx.window().sent();
+    signals.path_test_due = true;
     notify();
   }
 }

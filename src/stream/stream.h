@@ -19,7 +19,7 @@ struct Signals {
   bool asked_for_qp : 1 = false;
   bool connects_unasked : 1 = false;  // until it has first been up
   bool wants_rails : 1 = false;
-  bool migration_test_due : 1 = false;
+  bool path_test_due : 1 = false;
   bool silent : 1 = false;       // its segments have had no answer for long
   bool broken : 1 = false;       // the peer's have broken the protocol
   bool owed_answer : 1 = false;  // to a send, which the peer may have acknowledged
@@ -39,8 +39,8 @@ struct Extras {
     return rdma.has_work() || !control.empty() || held.has_ops();
   }
 
-  Note cause;                             // of the stream's end; empty if this end closed it
-  std::uint32_t last_migration_test = 0;  // a sequence number
+  Note cause;                        // of the stream's end; empty if this end closed it
+  std::uint32_t last_path_test = 0;  // a sequence number
   ControlQueue control;
   RdmaQueue rdma;
   HeldSends held;
@@ -65,7 +65,7 @@ class Stream : public Listed {
   void progress() REQUIRES(data_lock);
   // Follows every use of `tx` that does not end in progress().
   void after_sending() REQUIRES(data_lock) {
-    if ((tx.needs() | shared.migration_test_interval) != 0) [[unlikely]] {
+    if ((tx.needs() | shared.test_interval) != 0) [[unlikely]] {
       attend(0);
     }
   }

@@ -33,7 +33,8 @@ const Alias* find_alias(std::string_view name) {
 }
 
 bool is_foreign(const Assignment& given) {
-  return given.name.starts_with("MV2_") || find_alias(given.name) != nullptr;
+  return given.name.starts_with("MV2_") || given.name.starts_with("MVP_") ||
+         find_alias(given.name) != nullptr;
 }
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {

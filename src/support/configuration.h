@@ -25,7 +25,7 @@ class Configuration {
   // No job may start with any of these.
   [[nodiscard]] std::vector<std::string> errors() const;
   [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
-  // MVAPICH2's variables that are set, and mean nothing to ibnem.
+  // MVAPICH's variables that are set, and mean nothing to ibnem.
   [[nodiscard]] const std::vector<std::string>& unused() const { return unused_; }
 
  private:

@@ -2,11 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <span>
-#include <string>
-
-#include "support/result.h"
 
 namespace ibnem {
 
@@ -75,14 +71,5 @@ struct Counter {
 };
 
 std::span<const Counter> counter_table();
-
-// How often each link failed, by "LOCAL_PORT/PEER_RANK/PEER_HOST".
-using LinkFaults = std::map<std::string, std::uint64_t>;
-// Precedes a link's name in a counter file.
-inline constexpr std::string_view kLinkFaultPrefix = "faults/";
-
-// Writes these and the rank as one flat JSON object, to a new file in `folder`.
-Status write_counters(const Counters& counters, const LinkFaults& faults, const std::string& folder,
-                      int rank);
 
 }  // namespace ibnem

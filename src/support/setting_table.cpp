@@ -85,6 +85,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"APM", &Settings::apm, "on", "Automatic path migration, wherever a second path exists."},
     {"APM_TEST_INTERVAL", Number{&Settings::apm_test_interval, 0, 1000000000}, "0",
      "To test a fabric, force a path migration after every so many packets to a peer. 0 is never."},
+    {"RECONNECT_TEST_INTERVAL", Number{&Settings::reconnect_test_interval, 0, 1000000000}, "0",
+     "The same with a reconnect, in place of that migration. No link is blamed for it."},
     {"ACK_TIMEOUT", Number{&Settings::ack_timeout, 1, 31}, "auto",
      "The adapter resends after 4.096 microseconds times two to this power. auto is 18, about a "
      "second, or as little as 14 if the retries would take over a quarter of RECOVERY_TIMEOUT."},
@@ -93,7 +95,14 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"RECOVERY_TIMEOUT", Number{&Settings::recovery_timeout, 1, 1000000}, "60",
      "Seconds that a peer may stay unreachable before its requests fail."},
     {"STATS_DIR", &Settings::stats_dir, "",
-     "Folder in which each process writes its counters, as JSON, when it finalizes."},
+     "Folder in which each process keeps its counters, as JSON. %j stands for the job's id, %u for "
+     "the user, %d for the date and %% for a percent sign."},
+    {"STATS_INTERVAL", Number{&Settings::stats_interval, 0, 86400}, "10",
+     "Seconds until the counter file is first written. Later writes back off. 0 writes only at the "
+     "end."},
+    {"SYSLOG", &Settings::syslog, "off", "Copies each line of the log to syslog."},
+    {"MIN_GIGABITS", Number{&Settings::min_gigabits, 0, 65535}, "0",
+     "ibnem-info --check warns of an active port that is slower than so many Gb/s."},
     {"VERBOSE", &Settings::verbose, "off",
      "Rank 0 prints the ports, paths and modes chosen, and why."},
     {"SITE_FILE", &Settings::site_file, "",

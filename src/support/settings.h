@@ -45,10 +45,14 @@ struct Settings {
   std::uint64_t qps_per_port;
   bool apm;
   std::uint64_t apm_test_interval;
+  std::uint64_t reconnect_test_interval;
   std::uint64_t ack_timeout;
   std::uint64_t retry_count;
   std::uint64_t recovery_timeout;
   std::string stats_dir;
+  std::uint64_t stats_interval;
+  bool syslog;
+  std::uint64_t min_gigabits;
   bool verbose;
   std::string site_file;
 

@@ -85,6 +85,10 @@ std::string host_name() {
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
 }
 
+std::uint64_t wall_milliseconds() {
+  return std::chrono::system_clock::now().time_since_epoch() / 1ms;
+}
+
 std::size_t page_size() {
   static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   return size;

@@ -59,6 +59,8 @@ Status make_nonblocking(int fd);
 // How often this thread has lost its core while it could still run.
 long count_preemptions();
 std::string host_name();
+// Since 1970.
+std::uint64_t wall_milliseconds();
 std::size_t page_size();
 std::uint64_t random_cookie();
 // Raises the soft locked-memory limit to the hard one, and returns the limit then in force.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cinttypes>
+#include <cstdio>
 #include <system_error>
 
 namespace ibnem {
@@ -48,6 +50,30 @@ std::string format_bytes(std::uint64_t bytes) {
   std::size_t unit = 0;
   for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
   return concat(bytes, kUnits[unit]);
+}
+
+std::string format_guid(std::uint64_t guid) {
+  std::array<char, 19> text{};
+  std::snprintf(text.data(), text.size(), "0x%016" PRIx64, guid);
+  return text.data();
+}
+
+std::string format_utc(std::time_t time, const char* format) {
+  std::tm parts{};
+  std::array<char, 64> text{};
+  if (gmtime_r(&time, &parts) == nullptr) return "?";
+  return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
+}
+
+std::string printable(std::string_view text) {
+  std::string safe(text);
+  for (std::size_t at = 0; at < safe.size(); ++at) {
+    const auto byte = static_cast<unsigned char>(safe[at]);
+    if (byte < 0x20 || byte == 0x7f) safe[at] = '?';
+    // U+0080 to U+009F are controls too.
+    if (byte == 0xc2 && (safe[at + 1] & 0xe0) == 0x80) safe.replace(at, 2, "?");
+  }
+  return safe;
 }
 
 std::string describe_errno(int code) {

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <ctime>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,12 @@ std::string lower_case(std::string_view text);
 std::string format_hex(std::uint64_t number);
 // "64 KiB", in the largest unit that divides the size.
 std::string format_bytes(std::uint64_t bytes);
+// "0x0002c90300a1b2c3", as InfiniBand's tools write it.
+std::string format_guid(std::uint64_t guid);
+// In a format of strftime's.
+std::string format_utc(std::time_t time, const char* format);
+// With a question mark for each control character, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
 std::string describe_errno(int code);
 
 }  // namespace ibnem

@@ -5,12 +5,22 @@ nodist_ibnem_info_SOURCES = src/tools/info/unity.cpp
 EXTRA_ibnem_info_SOURCES = \
 	src/tools/info/check.cpp \
 	src/tools/info/check.h \
-	src/tools/info/job.cpp \
-	src/tools/info/job.h \
+	src/tools/info/counter_reader.cpp \
+	src/tools/info/counter_reader.h \
+	src/tools/info/fleet.cpp \
+	src/tools/info/fleet.h \
 	src/tools/info/json.cpp \
+	src/tools/info/link_health.cpp \
+	src/tools/info/link_health.h \
+	src/tools/info/live.cpp \
+	src/tools/info/live.h \
 	src/tools/info/loopback.cpp \
 	src/tools/info/node.cpp \
 	src/tools/info/node.h \
+	src/tools/info/port_tally.cpp \
+	src/tools/info/port_tally.h \
+	src/tools/info/prometheus.cpp \
+	src/tools/info/shortlist.h \
 	src/tools/info/text.cpp
 ibnem_info_CPPFLAGS = $(AM_CPPFLAGS) $(JSON_CFLAGS)
 ibnem_info_CXXFLAGS = $(AM_CXXFLAGS) $(SANITIZER_FLAGS)
@@ -36,3 +46,25 @@ install-data-local:
 
 uninstall-local:
 	rm -rf "$(DESTDIR)$(netmoddir)"
+
+# ibnem-qualify compiles its probe when it runs, since MPICH is built after ibnem.
+qualifydir = $(pkgdatadir)/qualify
+dist_qualify_DATA = \
+	src/tools/qualify/__init__.py \
+	src/tools/qualify/checklist.py \
+	src/tools/qualify/cluster.py \
+	src/tools/qualify/command.py \
+	src/tools/qualify/judge.py \
+	src/tools/qualify/probe.c \
+	src/tools/qualify/rails.py \
+	src/tools/qualify/report.py
+
+bin_SCRIPTS += src/tools/ibnem-qualify
+EXTRA_DIST += src/tools/ibnem-qualify.in
+CLEANFILES += src/tools/ibnem-qualify
+
+src/tools/ibnem-qualify: $(srcdir)/src/tools/ibnem-qualify.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) src/tools && \
+	sed -e 's|[@]pkgdatadir@|$(pkgdatadir)|' -e 's|[@]bindir@|$(bindir)|' \
+	    -e 's|[@]VERSION@|$(VERSION)|' $(srcdir)/src/tools/ibnem-qualify.in >$@.new && \
+	chmod +x $@.new && mv $@.new $@

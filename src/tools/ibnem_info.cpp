@@ -1,12 +1,14 @@
-// ibnem-info: what ibnem would do on this node, whether it can, and how a job went.
+// ibnem-info: what ibnem would do on this node, whether it can, and how jobs go and went.
 #include <CLI/CLI.hpp>
 #include <iostream>
 
 #include "support/aliases.h"
 #include "support/build.h"
 #include "support/counters.h"
+#include "support/text.h"
 #include "tools/info/check.h"
-#include "tools/info/job.h"
+#include "tools/info/fleet.h"
+#include "tools/info/live.h"
 
 namespace {
 
@@ -43,13 +45,16 @@ void print(const auto& report, bool json) {
   json ? info::print_json(report) : info::print_text(report);
 }
 
-int show_job(const std::string& folder, bool json) {
-  auto job = info::read_job(folder);
-  if (!job) {
-    std::cerr << "ibnem-info: " << job.error().message << '\n';
+int show_fleet(const std::vector<std::string>& roots, bool json, bool prometheus) {
+  auto fleet = info::summarize_fleet(roots);
+  if (!fleet) {
+    std::cerr << "ibnem-info: " << ibnem::printable(fleet.error().message) << '\n';
     return kUnfit;
   }
-  print(info::summarize(*job), json);
+  prometheus ? info::print_prometheus(*fleet) : print(*fleet, json);
+  for (const std::string& file : fleet->skipped) {
+    if (prometheus) std::cerr << "ibnem-info: skipped " << ibnem::printable(file) << '\n';
+  }
   return 0;
 }
 
@@ -77,12 +82,22 @@ int main(int argc, char** argv) try {
   };
   auto* json = flag("--json", "Print one JSON object");
   auto* check = flag("--check", "Try a loopback transfer and the locked-memory limit");
-  std::string folder;
-  auto* stats = app.add_option("--stats", folder, "Sum up a job's counters, and point at trouble")
-                    ->type_name("DIR")
-                    ->excludes(check);
+  std::vector<std::string> roots;
+  auto* stats =
+      app.add_option("--stats", roots, "Sum up the counters of jobs, and point at trouble")
+          ->type_name("DIR")
+          ->excludes(check);
+  auto* prometheus =
+      flag("--prometheus", "Print those sums in Prometheus's format")->needs(stats)->excludes(json);
+  auto* live =
+      flag("--live", "Show what your running ranks on this node are doing")->excludes(check, stats);
+  unsigned refresh = 0;
+  app.add_option("--refresh", refresh, "Show that again and again, so many seconds apart")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 86400))
+      ->needs(live);
   const auto table = [&](const char* name, const char* help) {
-    return flag(name, help)->excludes(json, check, stats);
+    return flag(name, help)->excludes(json, check, stats, live);
   };
   auto* settings = table("--settings", "Print the manual's table of settings");
   auto* counters = table("--counters", "Print the manual's table of counters");
@@ -96,8 +111,11 @@ int main(int argc, char** argv) try {
   if (*counters) show_counters();
   if (*aliases) show_aliases();
   if (*settings || *counters || *aliases) return 0;
-  return *stats ? show_job(folder, json->count() != 0)
-                : show_node(check->count() != 0, json->count() != 0);
+  const bool as_json = json->count() != 0;
+  if (*stats) return show_fleet(roots, as_json, prometheus->count() != 0);
+  if (!*live) return show_node(check->count() != 0, as_json);
+  info::show_live(as_json, std::chrono::seconds(refresh));
+  return 0;
 } catch (const std::exception& failure) {
   std::cerr << "ibnem-info: " << failure.what() << '\n';
   return kUnfit;

@@ -61,6 +61,8 @@ void declare_options(CLI::App& app, Options& options) {
   app.add_option_function<std::string>("--ranks-per-host", read_ranks,
                                        "MPI ranks that share a host (default 1)")
       ->type_name("N");
+  app.add_option("--name-hosts", options.host_prefix, "A rank's host is named this and its number")
+      ->type_name("PREFIX");
   app.add_option("--set", options.settings, "Change an attribute; may be repeated")
       ->type_name("[HOST[.HCA[.PORT]]:]KEY=VALUE")
       ->allow_extra_args(false)

@@ -69,8 +69,9 @@ ibnem_status start_transfer(ibnem_stream* stream, Prepare prepare) {
 // keep the job for much longer.
 ibnem_status create(const ibnem_config& config, ibnem_endpoint*& endpoint, char* message) {
   using namespace std::chrono_literals;
-  const ibnem::Log log(config.rank, ibnem::host_name());
-  auto settings = ibnem::transport::settle_settings(config.rank);
+  const ibnem::Member member = ibnem::transport::member_of(config);
+  auto settings = ibnem::transport::settle_settings(member);
+  const ibnem::Log log(member, settings && settings->syslog);
   if (!settings) {
     explain(log, settings.error(), message);
     return IBNEM_FAILED;
@@ -145,11 +146,20 @@ const char* ibnem_who(const ibnem_endpoint* endpoint) {
   return static_cast<const Endpoint*>(endpoint)->log().who().c_str();
 }
 
+void ibnem_say(const ibnem_endpoint* endpoint, const char* what) {
+  guarded([&] { static_cast<const Endpoint*>(endpoint)->log().say(what); });
+}
+
+void ibnem_show_pending(ibnem_endpoint* endpoint, const ibnem_pending* some, size_t listed,
+                        uint64_t count) {
+  guarded([&] { self(endpoint).inspector().show_pending({some, listed}, count); });
+}
+
 int ibnem_counter(ibnem_endpoint* endpoint, const char* name, uint64_t* value) {
   return guarded(0, [&] {
     for (const ibnem::Counter& counter : ibnem::counter_table()) {
       if (std::strcmp(counter.name, name) != 0) continue;
-      *value = static_cast<Endpoint*>(endpoint)->counters().*counter.member;
+      *value = static_cast<Endpoint*>(endpoint)->inspector().counters().*counter.member;
       return 1;
     }
     return 0;

@@ -12,7 +12,8 @@ namespace ibnem::transport {
 Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
                    const hca::MemoryPlan& plan, std::vector<EventFd> wakeups, TimerFd watchdog)
     : settings_(std::move(settings)),
-      log_(config.rank, host_name()),
+      member_(member_of(config)),
+      log_(member_, settings_.syslog),
       wakeups_(std::move(wakeups)),
       shared_(config, settings_, plan.send, wakeups_.front()),
       hcas_(std::move(selection.devices), settings_, plan, config.rank_on_node,
@@ -22,6 +23,7 @@ Endpoint::Endpoint(const ibnem_config& config, Settings settings, verbs::Selecti
       control_(config, settings_, log_, std::move(selection.ports), streams_, hcas_, progress_,
                wakeups_.front()),
       registrar_(hcas_, settings_, config.ranks_on_node),
+      inspector_(member_, control_, shared_, hcas_, progress_, registrar_),
       idleness_(config.ranks_on_node > 1 &&
                 static_cast<unsigned>(config.ranks_on_node) > verbs::count_processors()),
       shares_memory_(config.shares_memory != 0),
@@ -36,7 +38,8 @@ Result<std::unique_ptr<Endpoint>> Endpoint::create(const ibnem_config& config,
   // Newer kernels keep pinned pages safe across fork by themselves. This fails if another library
   // has registered memory already, and then it is too late for anyone.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED && ibv_fork_init() != 0 && config.rank == 0) {
-    Log(config.rank, host_name()).say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
+    Log(member_of(config), settings.syslog)
+        .say("cannot make fork safe; set RDMAV_FORK_SAFE=1 if it is used");
   }
   std::vector<EventFd> wakeups;
   while (wakeups.size() <= selection.devices.size()) {
@@ -67,9 +70,10 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
                           hcas_.plan(), hcas_[0].srq.level, control_.cm.places}));
     }
   }
+  start_reporting();
   for (unsigned adapter = 0; adapter < hcas_.size(); ++adapter) {
     ServiceThread::Duties duties{
-        [this, adapter](const Wait& woken) { return control_.serve(adapter, woken); },
+        [this, adapter](const Wait& woken) { return serve(adapter, woken); },
         [this, adapter](TimePoint now) {
           return adapter == 0 ? control_.flush_if_due(now) : kNever;
         }};
@@ -79,6 +83,39 @@ Status Endpoint::start(const std::vector<std::string>& passed_over, int rank) {
     threads_.push_back(std::move(*thread));
   }
   return {};
+}
+
+// A job can do without either.
+void Endpoint::start_reporting() {
+  if (member_.size != 0) {
+    if (auto socket = LiveSocket::open()) {
+      live_.emplace(std::move(*socket));
+    } else if (member_.rank == 0) {
+      log_.say(concat("cannot be seen by ibnem-info --live: ", socket.error().message));
+    }
+  }
+  if (settings_.stats_dir.empty()) return;
+  recorder_.emplace(settings_, member_, log_, [this] { return inspector_.record(); });
+  if (settings_.stats_interval == 0) return;
+  if (auto requests = recorder_->start(std::chrono::seconds(settings_.stats_interval))) {
+    control_.cm.write_requests = *requests;
+  } else {
+    log_.say(concat("writes its counters only at the end: ", requests.error().message));
+  }
+}
+
+Wait Endpoint::serve(unsigned adapter, const Wait& woken) {
+  Wait wait = control_.serve(adapter, woken);
+  if (adapter != 0 || !live_) return wait;
+  const auto report = [this] {
+    return encode_live_report(inspector_.record(), inspector_.activity());
+  };
+  if (!woken.fired(live_->fd()) || live_->answer(report)) {
+    wait.add(live_->fd());
+  } else {
+    wait.deadline = std::min(wait.deadline, Clock::now() + 10ms);
+  }
+  return wait;
 }
 
 bool Endpoint::start_progress() {
@@ -121,33 +158,7 @@ void Endpoint::finalize() {
   while (has_streams()) {
     if (progress_.poll() == Progress::Found::kNothing) std::this_thread::sleep_for(200us);
   }
-  if (settings_.stats_dir.empty()) return;
-  const Counters last = counters();
-  const ControlGuard guard(control_.mutex);
-  const connection::ConnectionManager& cm = control_.cm;
-  if (auto status = write_counters(last, cm.faults, settings_.stats_dir, cm.rank); !status) {
-    log_.say(status.error().message);
-  }
-}
-
-Counters Endpoint::counters() {
-  const ControlGuard guard(control_.mutex);
-  Counters sum = control_.counters;
-  registrar_.add_counts(sum);
-  const DataGuard data(shared_.mutex);
-  for (const Counter& counter : counter_table()) {
-    sum.*counter.member += shared_.counters.*counter.member;
-  }
-  sum.pinned_bytes = hcas_.pinned_bytes();
-  sum.pinned_bytes_peak = hcas_.pinned_bytes_peak();
-  for (const auto& hca : hcas_) {
-    sum.srq_fill = std::max<std::uint64_t>(sum.srq_fill, hca->srq.level.level());
-    sum.srq_posted = std::max<std::uint64_t>(sum.srq_posted, hca->srq.posted());
-    sum.srq_fill_peak = std::max<std::uint64_t>(sum.srq_fill_peak, hca->level_peak);
-    sum.srq_posted_peak = std::max<std::uint64_t>(sum.srq_posted_peak, hca->posted_peak);
-    if (hca->device()) sum.queue_pairs += hca->device()->queue_pairs();
-  }
-  return sum;
+  if (recorder_) recorder_->finalize();
 }
 
 Result<ibnem_stream*> Endpoint::open(const char* card, int rank, void* context) {

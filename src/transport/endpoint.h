@@ -1,9 +1,10 @@
 #pragma once
 
 #include "flow/idleness.h"
+#include "support/live_socket.h"
 #include "transport/async_progress.h"
-#include "transport/control.h"
-#include "transport/registrar.h"
+#include "transport/inspector.h"
+#include "transport/recorder.h"
 #include "verbs/selection.h"
 
 struct ibnem_endpoint {};
@@ -57,18 +58,20 @@ class Endpoint : public ibnem_endpoint {
   std::string card_within(std::size_t room);
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Log& log() const { return log_; }
-  // Any thread may call it.
-  Counters counters();
+  Inspector& inspector() { return inspector_; }
 
  private:
   Endpoint(const ibnem_config& config, Settings settings, verbs::Selection& selection,
            const hca::MemoryPlan& plan, std::vector<EventFd> wakeups, TimerFd watchdog);
 
   Status start(const std::vector<std::string>& passed_over, int rank);
+  void start_reporting() REQUIRES(control_lock);
+  Wait serve(unsigned adapter, const Wait& woken);
   Duration rest(ibnem_activity activity) REQUIRES(calling_thread);
   bool has_streams();
 
   const Settings settings_;
+  const Member member_;
   Log log_;
   std::vector<EventFd> wakeups_;  // of the service threads, and last of a caller that sleeps
   stream::Shared shared_;
@@ -77,6 +80,8 @@ class Endpoint : public ibnem_endpoint {
   Progress progress_;
   Control control_;
   Registrar registrar_;
+  Inspector inspector_;
+  std::optional<LiveSocket> live_;
   std::string card_;
   flow::Idleness idleness_ GUARDED_BY(calling_thread);
   long preemptions_ GUARDED_BY(calling_thread) = 0;
@@ -84,6 +89,7 @@ class Endpoint : public ibnem_endpoint {
   bool may_start_progress_;
   std::atomic<AsyncProgress*> running_ = nullptr;  // a sleep may overlap its start
   // Last, to be stopped first.
+  std::optional<Recorder> recorder_;
   std::vector<std::unique_ptr<ServiceThread>> threads_;
   std::unique_ptr<AsyncProgress> async_;
 };

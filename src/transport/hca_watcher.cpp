@@ -14,7 +14,8 @@ constexpr Duration kLongestCheck = 2s;
 
 }  // namespace
 
-HcaWatcher::HcaWatcher(hca::Hca& hca, const Parts& parts) : hca_(hca), parts_(parts) {
+HcaWatcher::HcaWatcher(hca::Hca& hca, const Parts& parts)
+    : hca_(hca), parts_(parts), link_log_(parts.cm.log) {
   for (unsigned port = 0; port < parts.cm.ports().size(); ++port) {
     if (parts.cm.ports()[port].address.adapter == hca.index()) ports_.push_back(port);
   }
@@ -100,15 +101,34 @@ void HcaWatcher::read_events(TimePoint now) {
       case IBV_EVENT_PATH_MIG_ERR:
         on_qp_event(event.event_type, verbs::QueuePair::of(*event.element.qp));
         break;
+      case IBV_EVENT_PORT_ERR:
+      case IBV_EVENT_PORT_ACTIVE:
+        on_link_event(event.element.port_num, event.event_type == IBV_EVENT_PORT_ERR, now);
+        break;
       case IBV_EVENT_COMM_EST:    // the handshake says so too
       case IBV_EVENT_SQ_DRAINED:  // never asked for
       case IBV_EVENT_WQ_FATAL:    // we have no work queues
         break;
-      default:  // a port's state, LID, GIDs, pkeys or subnet manager, or an event newer than we are
+      default:  // a port's LID, GIDs, pkeys or subnet manager, or an event newer than we are
         ports_changed_ = true;
     }
   }
   if (errno == EIO) device_failed_ = true;  // the kernel has removed it
+}
+
+// Flaps are counted by their events: a query may come too late for one, and once traffic has left a
+// port it causes no more faults. Some drivers raise an event twice.
+void HcaWatcher::on_link_event(int number, bool down, TimePoint now) {
+  ports_changed_ = true;
+  for (const unsigned port : ports_) {
+    const verbs::Port& state = parts_.cm.ports()[port];
+    if (state.number != number || link_down_[port] == down) continue;
+    link_down_[port] = down;
+    if (down) ++parts_.cm.troubles[port].flaps;
+    if (hca_.device()->tuning.rank_on_node != 0) continue;
+    link_log_.say_limited(concat("saw the link of ", state.name, down ? " go down" : " come up"),
+                          now, state.guid);
+  }
 }
 
 void HcaWatcher::on_cq_error(const ibv_cq* cq) {
@@ -201,7 +221,7 @@ void HcaWatcher::take_out_of_use(TimePoint now) {
   const bool device_too = std::exchange(device_failed_, false);
   parts_.cm.log.say_limited(
       concat("lost ", device_too ? "adapter " : "a completion or receive queue of ", hca_.name()),
-      now);
+      now, parts_.cm.ports()[ports_.front()].guid);
   had_queues_ = hca_.state() == State::kOpen;
   hca_.suspend();
   parts_.channel.await_transitions(hca_.index());
@@ -229,7 +249,9 @@ void HcaWatcher::put_back_in_use(TimePoint now) {
     return;
   }
   ++parts_.cm.counters.adapter_resets;
-  parts_.cm.log.say_limited(concat("has ", hca_.name(), " back"), now);
+  parts_.cm.log.say_limited(concat("has ", hca_.name(), " back"), now,
+                            parts_.cm.ports()[ports_.front()].guid);
+  link_down_.reset();
   ports_changed_ = true;
 }
 

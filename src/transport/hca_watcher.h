@@ -31,6 +31,7 @@ class HcaWatcher {
 
  private:
   void read_events(TimePoint now) REQUIRES(control_lock);
+  void on_link_event(int number, bool down, TimePoint now) REQUIRES(control_lock);
   void on_cq_error(const ibv_cq* cq) REQUIRES(control_lock);
   void on_qp_event(ibv_event_type type, verbs::QueuePair& qp) REQUIRES(control_lock);
   void receive_datagrams(unsigned port, TimePoint now) REQUIRES(control_lock);
@@ -45,6 +46,8 @@ class HcaWatcher {
 
   hca::Hca& hca_;
   Parts parts_;
+  Log link_log_;  // with a burst of its own, which leaves the streams theirs
+  std::bitset<wire::kMaxPorts> link_down_;
   std::vector<unsigned> ports_;  // the adapter's, among the process's
   std::bitset<wire::kMaxPorts> cm_cq_failed_;
   std::bitset<wire::kMaxPorts> was_active_;

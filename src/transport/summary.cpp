@@ -11,13 +11,22 @@
 
 namespace ibnem::transport {
 
-Result<Settings> settle_settings(int rank) {
+Member member_of(const ibnem_config& config) {
+  return Member::of_this_process(config.rank, config.size, ibnem_group_hash(config.group));
+}
+
+Result<Settings> settle_settings(const Member& member) {
   Configuration configuration = Configuration::load();
   const std::vector<std::string> remarks = verbs::prepare_environment();
   verbs::reject_absent_aliases(configuration);
   const std::vector<std::string> errors = configuration.errors();
-  if (rank == 0) {
-    const Log log(rank, host_name());
+  if (member.rank == 0) {
+    const Log log(member, configuration.settings().syslog);
+    if (!configuration.unused().empty()) {
+      log.say(
+          concat("ignores MVAPICH's ", printable(join(configuration.unused(), ", ")),
+                 ". Unset what the job does not need; the manual's migrating.md has the rest."));
+    }
     for (const std::string& remark : remarks) log.say(remark);
     for (const std::string& warning : configuration.warnings()) log.say(warning);
     for (std::size_t i = 0; i + 1 < errors.size(); ++i) log.say(errors[i]);

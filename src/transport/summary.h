@@ -1,17 +1,22 @@
 // What a job says at its start.
 #pragma once
 
+#include <ibnem/ibnem.h>
+
 #include <optional>
 
 #include "flow/fill_level.h"
 #include "flow/pair_places.h"
 #include "hca/memory_plan.h"
+#include "support/member.h"
 #include "verbs/port.h"
 
 namespace ibnem::transport {
 
 // Reads the environment and the site file. Only rank 0 reports what it has to ignore.
-Result<Settings> settle_settings(int rank);
+Result<Settings> settle_settings(const Member& member);
+
+Member member_of(const ibnem_config& config);
 
 // "on", or "off, because ...".
 std::string describe_migration(const Settings& settings, const std::vector<verbs::Port>& ports);

@@ -27,10 +27,6 @@ T read_word(const std::string& path) {
   return word;
 }
 
-std::string sysfs_folder(const Device& device, const Port& port) {
-  return concat(device.context()->device->ibdev_path, "/ports/", port.number);
-}
-
 // How many links carry a RoCE port's traffic. The kernel counts them only for 802.3ad, so any other
 // bond passes for one link.
 std::uint8_t bond_members(const Device& device, const Port& port) {
@@ -103,7 +99,15 @@ Status choose_pkey(const Device& device, int table_length, std::uint64_t wanted,
                                  : concat("it is not a member of partition ", format_hex(wanted))};
   }
   port.pkey_index = *index;
+  port.pkey = table[*index];
   return {};
+}
+
+std::uint64_t guid_of(const Device& device, const Port& port) {
+  ibv_gid_entry own{};
+  const bool has_own =
+      !port.address.ethernet && ibv_query_gid_ex(device.context(), port.number, 0, &own, 0) == 0;
+  return be64toh(has_own ? own.gid.global.interface_id : device.limits().node_guid);
 }
 
 Status fill(const Device& device, const Settings& settings, Port& port) {
@@ -132,6 +136,7 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
   if (settings.traffic_class == kAuto)
     port.traffic_class = address.ethernet ? kRoceTrafficClass : 0;
   port.max_message = attributes.max_msg_sz;
+  port.guid = guid_of(device, port);
 
   Status gid = list_gids(device, attributes.gid_tbl_len, settings.gid_index, port);
   Status pkey = choose_pkey(device, attributes.pkey_tbl_len, settings.pkey, port);
@@ -149,6 +154,10 @@ Status fill(const Device& device, const Settings& settings, Port& port) {
 }
 
 }  // namespace
+
+std::string sysfs_folder(const Device& device, const Port& port) {
+  return concat(device.context()->device->ibdev_path, "/ports/", port.number);
+}
 
 int gid_rank(const ibv_gid_entry& entry) {
   const std::uint8_t* gid = entry.gid.raw;

@@ -18,8 +18,10 @@ struct Port {
   std::string name;  // "mlx5_0:1"
   wire::PortAddress address;
   std::array<std::uint8_t, wire::kMaxGids> gid_indexes{};  // of address.gids, in the port's table
+  std::uint64_t guid = 0;  // on RoCE its adapter's, which is made from the MAC address
   std::uint32_t max_message = 0;
   std::uint16_t pkey_index = 0;
+  std::uint16_t pkey = 0;
   std::uint8_t number = 0;
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;
@@ -29,6 +31,7 @@ struct Port {
 
 Port query_port(const Device& device, std::uint8_t number, const Settings& settings);
 std::string describe(const Port& port);
+std::string sysfs_folder(const Device& device, const Port& port);
 // Differs for all names that differ only in a number below 16.
 std::uint8_t label_of(std::string_view port_name);
 

@@ -124,12 +124,12 @@ Node::Node(int rank, const Variables& variables, int ranks_on_node) : rank_(rank
   const std::string prefix = "MPIR_CVAR_NEMESIS_IB_";
   setenv("IBNEM_SIM_HOST", std::to_string(rank).c_str(), 1);
   for (const auto& [name, value] : variables) setenv((prefix + name).c_str(), value.c_str(), 1);
-  const ibnem_config config{
-      "fabric",
-      rank,
-      ranks_on_node,
-      {bind, deliver, complete, pack, read_done, ended, enter, advance, leave},
-      this};
+  ibnem_config config{"fabric",
+                      rank,
+                      ranks_on_node,
+                      {bind, deliver, complete, pack, read_done, ended, enter, advance, leave},
+                      this};
+  config.size = rank + 1;
   Message message{};
   const ibnem_status status = ibnem_create(&config, &endpoint_, message.data());
   for (const auto& [name, value] : variables) unsetenv((prefix + name).c_str());

@@ -22,6 +22,25 @@ healthy_node() {
     holds .healthy
 }
 
+weak_links() {
+    info --set '*.0.2:active_speed=qdr' --set '*.0.1:noisy=1' -- --check
+    said "warning  port sim0:2: it runs at 40 Gb/s, and sim0:1 runs at 100" \
+        "warning  port sim0:1: its symbol_error rose from"
+    info --ports 1 --set active_width=1x --set active_speed=sdr -- --check
+    said "warning  port sim0:1: it runs at 2 Gb/s"
+    info MIN_GIGABITS=200 -- --check
+    said "it runs at 100 Gb/s, and MIN_GIGABITS asks for 200"
+    info MIN_GIGABITS=25 --preset gpu-ib -- --check
+    refute said "it runs at"
+}
+
+warns_of_mvapich_variables() {
+    MV2_CPU_MAPPING=0 MVP_USE_SHMEM_COLL=0 MV2_SRQ_SIZE=64 carried 3 load all-to-all
+    said_once "ignores MVAPICH's"
+    said MV2_CPU_MAPPING MVP_USE_SHMEM_COLL
+    refute said MV2_SRQ_SIZE
+}
+
 # unfit WORDS ARGUMENT...
 unfit() {
     refute info "${@:2}" -- --check
@@ -75,7 +94,7 @@ points_at_the_bad_link() {
 
 man_pages_name_every_option() {
     local tool option
-    for tool in ibnem-info ibnem-sim ibnem-graft; do
+    for tool in ibnem-info ibnem-sim ibnem-graft ibnem-qualify; do
         while read -r option; do
             grep -qF -- "${option//-/\\-}" "$prefix/share/man/man1/$tool.1" ||
                 { echo "man/$tool.1 lacks $option" && false; }
@@ -90,6 +109,8 @@ manual_lists_every_alias() {
 
 check "ibnem-info gives the choice, the limits and each setting's origin" describes_the_node
 check "--check passes a healthy node" healthy_node
+check "--check warns of slow ports, and of rising error counters" weak_links
+check "a job warns once of the variables of MVAPICH that it ignores" warns_of_mvapich_variables
 check "--check fails an unfit one, with a remedy" unfit_nodes
 check "--stats sums up a job, and misses a rank" sums_up_a_job
 check "--stats points at the link that failed" points_at_the_bad_link

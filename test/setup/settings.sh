@@ -35,7 +35,8 @@ mvapich2_script() {
     said_once "  port "
     said "port sim1:2: " "MTU 1024" "path migration: off" "buffers: 4096 B each" \
         "SRQ: 48 receives, limit 10, capacity 128" "QPS_PER_PORT = 2 (MV2_NUM_QP_PER_PORT)"
-    refute said ignores
+    said_once ignores
+    said "ignores MVAPICH's MV2_ENABLE_AFFINITY."
     counters 'all(.rdma_bytes == 0 and .path_rearms == 0 and .idle_sleeps == 0)'
     unset "${!MV2_@}"
     MV2_NUM_PORTS=1 chooses "sim0:1 sim1:1" --hcas 2

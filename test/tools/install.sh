@@ -2,7 +2,7 @@
 # The install is whole, and leans on nothing outside its prefix but the system.
 
 has_public_files() {
-    ls "$PREFIX_DIR"/{bin/{mpiexec,mpicc,mpicxx,ibnem-info,ibnem-sim,ibnem-graft},include/mpi.h} \
+    ls "$PREFIX_DIR"/{bin/{mpiexec,mpicc,mpicxx,ibnem-info,ibnem-qualify,ibnem-sim,ibnem-graft},include/mpi.h} \
         "$PREFIX_DIR"/lib/{libmpi.so.12,libmpich.so.12,libmpicxx.so.12,libmpichcxx.so.12,libibnem.so} \
         "$PREFIX_DIR"/share/{man/man7/ibnem.7,doc/ibnem/LICENSE,ibnem/modulefiles/ibnem/*}
 }

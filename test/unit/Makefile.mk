@@ -7,6 +7,7 @@ EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/flow_test.cpp \
 	test/unit/held_sends_test.cpp \
 	test/unit/memory_test.cpp \
+	test/unit/monitoring_test.cpp \
 	test/unit/property.h \
 	test/unit/one_sided_test.cpp \
 	test/unit/rdma_queue_test.cpp \

@@ -324,14 +324,15 @@ TEST(MemoryPlan, StaysUnderItsCapOrSaysWhatItNeeds) {
 }
 
 TEST(Log, WithholdsLinesPastABurstAndCountsThem) {
-  Log log(3, "node17");
+  Log log({.rank = 3, .host = "node17", .job = "77"});
   const TimePoint start = TimePoint() + 1h;
   testing::internal::CaptureStderr();
   for (unsigned line = 0; line < Log::kBurst + 5; ++line) log.say_limited("lost a path", start);
   log.say_limited("restored it", start + Log::kPeriod);
   const std::string text = testing::internal::GetCapturedStderr();
   EXPECT_EQ(std::count(text.begin(), text.end(), '\n'), Log::kBurst + 1);
-  EXPECT_TRUE(text.ends_with("ibnem: rank 3 on node17 restored it (5 such lines withheld)\n"));
+  EXPECT_THAT(text,
+              testing::HasSubstr("ibnem: rank 3 on node17 restored it (5 such lines withheld) ["));
 }
 
 }  // namespace

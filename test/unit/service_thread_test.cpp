@@ -8,7 +8,7 @@ namespace {
 TEST(ServiceThread, StopsThoughItsLastTurnHasClearedTheSignal) {
   auto wakeup = EventFd::create();
   ASSERT_TRUE(wakeup);
-  const Log log(0, "host");
+  const Log log({.host = "host"});
   std::atomic<int> turns = 0;
   TimePoint deadline{};
   const auto serve = [&](const Wait&) {

@@ -25,7 +25,7 @@ class End final : public connection::CmChannel {
       : host(faults.random() % 2 == 0 ? 4 : 64),
         faults_(faults),
         now_(now),
-        log_(rank, "node"),
+        log_({.rank = rank, .host = "node"}),
         cm_(host.settings, counters, log_, *this, {port(rank)},
             {faults.random() * 2 + rank + 1, "node", 1, rank, faults.random()}),
         directory_(host.plane, cm_) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -152,3 +153,17 @@ void leave_fabric() {
 }
 
 }  // namespace ibnem::sim
+
+// Launchers keep the machine's own name, by which they find each other.
+IBNEM_SIM_EXPORT int gethostname(char* name, std::size_t size) noexcept {
+  using namespace ibnem::sim;
+  const char* prefix = std::getenv(kHostPrefixVariable);
+  const long rank = number_in("PMI_RANK", -1);
+  const long host = number_in("IBNEM_SIM_HOST", rank < 0 ? -1 : rank / ranks_per_host());
+  utsname machine{};
+  if (uname(&machine) != 0) return -1;
+  const int length = prefix != nullptr && *prefix != '\0' && host >= 0
+                         ? std::snprintf(name, size, "%s%ld", prefix, host)
+                         : std::snprintf(name, size, "%s", machine.nodename);
+  return static_cast<std::size_t>(length) < size ? 0 : fail_minus_one(ENAMETOOLONG);
+}

@@ -56,6 +56,11 @@ bool read_port_file(Adapter& adapter, std::string_view path, FileText& text) {
     write_rate(port, text);
     return true;
   }
+  if (path == "/counters/symbol_error" && port.noisy) {
+    std::snprintf(text.data(), text.size(), "%llu\n",
+                  static_cast<unsigned long long>(now() / (100 * kMillisecond)));
+    return true;
+  }
   int index = 0;
   return take(path, "/gid_attrs/ndevs/") && take(path, index) && path.empty() &&
          write_interface(port, index, text);

@@ -91,6 +91,7 @@ class Heap {
 // Tells a process where its fabric is: "PID:FD:INODE" of the launcher's descriptor.
 inline constexpr const char* kFabricVariable = "IBNEM_SIM_FABRIC";
 // Carries --ranks-per-host, which a rank needs before it has mapped the fabric.
+inline constexpr const char* kHostPrefixVariable = "IBNEM_SIM_HOST_PREFIX";
 inline constexpr const char* kRanksPerHostVariable = "IBNEM_SIM_RANKS_PER_HOST";
 
 // Maps the arena in `fd` and sets `fabric`.

@@ -67,6 +67,7 @@ struct Port {
   int subnet;
   // It has the addresses of its subnet, yet nobody hears it.
   bool isolated;
+  bool noisy;
   bool has_router;
   // Its subnet hands out LIDs with no regard to the others.
   bool reuses_lids;

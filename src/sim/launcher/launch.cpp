@@ -68,7 +68,9 @@ void extend_variable(const char* name, const std::string& addition) {
   setenv(name, value.c_str(), 1);
 }
 
-void set_environment(const std::string& address, int ranks_per_host) {
+void set_environment(const std::string& address, const Options& options) {
+  const int ranks_per_host = options.ranks_per_host;
+  setenv(kHostPrefixVariable, options.host_prefix.c_str(), 1);
   setenv(kFabricVariable, address.c_str(), 1);
   unsetenv(kRanksPerHostVariable);
   if (ranks_per_host != 0) setenv(kRanksPerHostVariable, std::to_string(ranks_per_host).c_str(), 1);
@@ -131,7 +133,7 @@ int launch(const Options& options) {
   plan_faults(options);
   const std::string cannot_report = "cannot write the report " + options.report;
   if (fabric->counting && !std::ofstream(options.report)) throw_errno(cannot_report);
-  set_environment(address, options.ranks_per_host);
+  set_environment(address, options);
   show_memlock_limit();
 
   sigset_t signals;

@@ -13,6 +13,7 @@ struct Options {
   std::uint64_t seed = 1;
   // 0 leaves one rank to a host, and MPI_LOCALNRANKS as it is.
   int ranks_per_host = 0;
+  std::string host_prefix;  // empty leaves the machine's name
   std::vector<std::string> preset_settings;
   std::vector<std::string> settings;
   std::vector<std::string> faults;

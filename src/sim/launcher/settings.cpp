@@ -271,6 +271,7 @@ constexpr std::array kKeys{
     Key{"link_layer", Stage::kPort, link_layer},
     Key{"subnet", Stage::kPort, subnet},
     Key{"isolated", Stage::kPort, port_switch<&Port::isolated>},
+    Key{"noisy", Stage::kPort, port_switch<&Port::noisy>},
     Key{"lids", Stage::kPort, lids},
     Key{"lmc", Stage::kPort, lmc},
     Key{"max_mtu", Stage::kPort, mtu<&ibv_port_attr::max_mtu>},

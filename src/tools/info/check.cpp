@@ -4,6 +4,7 @@
 
 #include "hca/memory_plan.h"
 #include "support/text.h"
+#include "tools/info/link_health.h"
 
 namespace ibnem::info {
 namespace {
@@ -80,6 +81,7 @@ std::vector<Finding> check(const Node& node) {
     note(Finding::kFailed, "ports", node.failure->message);
     return findings;
   }
+  const ErrorWatch errors(node.selection);
   findings.push_back(check_locked_memory(node));
   if (auto status = try_start(node.configuration.settings(), node.selection); !status) {
     findings.push_back({Finding::kFailed, "endpoint", concat("a rank ", status.error().message)});
@@ -88,6 +90,9 @@ std::vector<Finding> check(const Node& node) {
   bool cache_hit = false;
   for (const verbs::Port& port : node.selection.ports)
     findings.push_back(check_port(node, port, cache_hit));
+  for (const auto& warnings : {check_speeds(node), errors.finish()}) {
+    findings.insert(findings.end(), warnings.begin(), warnings.end());
+  }
   findings.push_back({Finding::kOk, "path migration", node.migration});
   findings.push_back(check_cache(node, cache_hit));
   return findings;

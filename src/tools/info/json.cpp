@@ -1,14 +1,13 @@
-// All of ibnem-info that reads or writes JSON, since the library is slow to compile.
+// ibnem-info's reports, for programs.
 #include <algorithm>
 #include <cstdio>
-#include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "support/build.h"
 #include "support/system.h"
 #include "support/text.h"
 #include "tools/info/check.h"
-#include "tools/info/job.h"
+#include "tools/info/fleet.h"
 
 namespace ibnem::info {
 namespace {
@@ -50,6 +49,10 @@ Json adapter_of(const AdapterReport& adapter) {
 Json choice_of(const verbs::Port& port) {
   Json object{{"port", port.name}, {"active", port.address.active}};
   if (!port.address.active) return object_of({{"reason", port.trouble}}, object);
+  object["guid"] = format_guid(port.guid);
+  object["gigabits"] = port.address.gigabits;
+  object["link_layer"] = port.address.ethernet ? "Ethernet" : "InfiniBand";
+  object["pkey"] = format_hex(port.pkey);
   object["gid_index"] = port.gid_indexes[0];
   object["pkey_index"] = port.pkey_index;
   object["mtu"] = 128 << port.address.mtu;
@@ -79,58 +82,58 @@ Json settings_of(const Settings& settings) {
   return object;
 }
 
-// The name is "rank<RANK>-<HOST>-<PID>", and a host's own name may hold hyphens.
-std::string host_in(const std::string& stem) {
-  const auto first = stem.find('-');
-  const auto last = stem.rfind('-');
-  return first != last ? concat(" on ", stem.substr(first + 1, last - first - 1)) : "";
+Json sum_of(const PortSum& port) {
+  return {{"host", port.host},
+          {"port", port.name},
+          {"guid", format_guid(port.guid)},
+          {"active", port.active},
+          {"gigabits", port.gigabits},
+          {"bytes_sent", port.bytes.sent},
+          {"bytes_read", port.bytes.read},
+          {"faults", port.faults},
+          {"flaps", port.flaps}};
 }
 
-Result<Process> read_process(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return Error{"it is not a file"};
-  std::ifstream file(path);
-  if (!file) return Error{describe_errno(errno)};
-  const Json object = Json::parse(file, nullptr, false);
-  if (object.is_discarded()) return Error{"it is not JSON, or is cut short"};
-  Process process{};
-  for (const auto& [name, value] : object.items()) {
-    if (value.is_number_unsigned()) process.counts[name] = value.get<std::uint64_t>();
+Json suspect_of(const PortSum* port) {
+  Json object = sum_of(*port);
+  object["faults_by_host"] = port->faults_by_host;
+  return object;
+}
+
+Json slow_port_of(const SlowPort& slow) {
+  Json object = sum_of(*slow.port);
+  object["usual_gigabits"] = slow.usual_gigabits;
+  return object;
+}
+
+Json host_of(const std::pair<const std::string, FleetSummary::Host>& entry) {
+  const auto& [name, host] = entry;
+  Json counters;
+  for (const Counter& counter : counter_table()) {
+    counters[counter.name] = host.counters.*counter.member;
   }
-  if (!process.counts.contains("rank")) return Error{"it is not a counter file"};
-  process.rank = process.count("rank");
-  process.name = concat("rank ", process.rank, host_in(path.stem()));
-  return process;
+  return {{"host", name},
+          {"processes", host.processes},
+          {"unfinished", host.unfinished},
+          {"releases", host.releases},
+          {"counters", counters}};
+}
+
+Json unfinished_of(const FleetSummary::Unfinished& one) {
+  return {{"job", one.job},
+          {"rank", one.rank},
+          {"host", one.host},
+          {"time_ms", one.time_ms},
+          {"seconds", one.seconds},
+          {"packets_sent", one.packets_sent},
+          {"packets_received", one.packets_received}};
 }
 
 }  // namespace
 
-Result<Job> read_job(const std::string& folder) {
-  std::error_code failure;
-  std::vector<std::filesystem::path> paths;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
-    if (entry.path().extension() == ".json") paths.push_back(entry.path());
-  }
-  std::sort(paths.begin(), paths.end());
-  Job job;
-  for (const auto& path : paths) {
-    if (auto process = read_process(path)) {
-      job.processes.push_back(std::move(*process));
-    } else {
-      job.skipped.push_back(concat(path.string(), ": ", process.error().message));
-    }
-  }
-  std::stable_sort(job.processes.begin(), job.processes.end(),
-                   [](const Process& a, const Process& b) { return a.rank < b.rank; });
-  if (!job.processes.empty()) return job;
-  if (failure) job.skipped.push_back(failure.message());
-  return Error{concat("there is no counter file in ", folder,
-                      job.skipped.empty() ? "" : concat(" (", job.skipped.front(), ")"),
-                      ". Name the folder that ", kSettingPrefix, "STATS_DIR named for the job.")};
-}
-
 void print_json(const Node& node) {
   print({{"host", host_name()},
+         {"release", version()},
          {"chosen", array_of(node.selection.ports, choice_of)},
          {"passed_over", array_of(node.selection.passed_over, rejection_of)},
          {"path_migration", feature_of(node.migration)},
@@ -155,28 +158,35 @@ void print_json(const std::vector<Finding>& findings) {
          {"findings", array_of(findings, entry)}});
 }
 
-void print_json(const JobSummary& summary) {
+void print_json(const FleetSummary& summary) {
   Json counters;
-  for (const JobSummary::Row& row : summary.rows) {
-    Json& counter = counters[row.counter];
-    if (!row.is_level) counter["total"] = row.total;
+  for (const FleetSummary::Row& row : summary.rows) {
+    Json& counter = counters[row.counter->name];
+    if (row.counter->kind != Counter::kLevel) counter["total"] = row.total;
     counter["most"] = row.most;
     counter["most_at"] = row.most_at;
   }
-  const auto trouble = [](const JobSummary::Trouble& one) -> Json {
+  const auto trouble = [](const FleetSummary::Trouble& one) -> Json {
     return {{"counter", one.counter},
             {"text", one.text},
             {"processes", one.processes},
             {"remedy", one.remedy}};
   };
-  const auto link = [](const JobSummary::RcQp& one) -> Json {
+  const auto link = [](const FleetSummary::Link& one) -> Json {
     return {{"from", one.from}, {"port", one.port}, {"to", one.to}, {"faults", one.faults}};
   };
   print({{"processes", summary.processes},
          {"counters", counters},
          {"troubles", array_of(summary.troubles, trouble)},
          {"links", array_of(summary.links, link)},
-         {"skipped", summary.skipped}});
+         {"skipped", summary.skipped},
+         {"jobs", summary.jobs},
+         {"suspects", array_of(find_suspects(summary.ports), suspect_of)},
+         {"slow_ports", array_of(find_slow_ports(summary.ports), slow_port_of)},
+         {"unfinished", array_of(summary.unfinished, unfinished_of)},
+         {"hosts", array_of(summary.hosts, host_of)},
+         {"ports", array_of(summary.ports, sum_of)},
+         {"omitted", summary.omitted}});
 }
 
 }  // namespace ibnem::info

@@ -81,7 +81,7 @@ Status Loopback::await(const std::function<bool()>& done) {
   for (const TimePoint deadline = Clock::now() + kPatience; !done();) {
     ibnem_poll(endpoint_, IBNEM_TESTING);
     if (!cause_.empty()) return Error{cause_};
-    if (endpoint_->counters().reconnects != 0) return Error{"its queue pair broke"};
+    if (endpoint_->inspector().counters().reconnects != 0) return Error{"its queue pair broke"};
     if (Clock::now() > deadline) return Error{concat("nothing arrived in ", kPatience / 1s, " s")};
     std::this_thread::sleep_for(100us);
   }
@@ -113,7 +113,7 @@ Status Loopback::get() {
 Settings quiet(Settings settings) {
   settings.verbose = false;
   settings.stats_dir.clear();
-  settings.apm_test_interval = 0;
+  settings.apm_test_interval = settings.reconnect_test_interval = 0;
   return settings;
 }
 
@@ -135,7 +135,7 @@ Result<LoopbackReport> try_loopback(const Settings& settings, const verbs::Port&
   for (int round = 0; round < 2; ++round) {
     if (auto status = loopback.get(); !status) return status.error();
   }
-  return LoopbackReport{loopback.endpoint().counters().regcache_hits != 0};
+  return LoopbackReport{loopback.endpoint().inspector().counters().regcache_hits != 0};
 }
 
 }  // namespace ibnem::info

@@ -71,7 +71,7 @@ std::optional<unsigned> arrival_port(const Network::Sent& sent, const Node& node
 
 Node::Node(Network& network, int rank, Plugs cabling, Job job)
     : plugs(std::move(cabling)),
-      log(rank, concat("node", rank)),
+      log({.rank = rank, .host = concat("node", rank)}),
       cm(prepare(host, job), counters, log, *this, make_ports(rank, plugs),
          {1000U + rank,
           concat("node", rank),
