@@ -38,6 +38,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/name_service.cpp \
 	src/connection/name_service.h \
 	src/connection/pair_claim.h \
+	src/connection/pairs.cpp \
+	src/connection/pairs.h \
 	src/connection/path_history.h \
 	src/connection/path_migration.cpp \
 	src/connection/path_migration.h \

@@ -68,7 +68,8 @@ Peer::Peer(PeerContext context, const Resting& resting, TimePoint now)
 // Its rails' epochs must never start again, and one on a slower network has yet to go back.
 bool Peer::can_rest() const {
   if (!up() || !main_.on_segments() || context_.name.kind != wire::StreamKind::kPeer ||
-      context_.claim.has_place() || rails_ || closing_ || liveness_.suspect() || silences_ > 1) {
+      context_.claim.has_place() || pairs_.rails() != nullptr || closing_ || liveness_.suspect() ||
+      silences_ > 1) {
     return false;
   }
   const wire::Path home = main_.lane().home;
@@ -130,8 +131,7 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
       if (datagram.lane == 0) {
         main_.receive(datagram, now);
       } else if (main_.state() != State::kDisconnecting) {
-        if (!rails_) rails_ = std::make_unique<Rails>(main_);
-        rails_->receive(datagram, now);
+        pairs_.rails_for(main_).receive(datagram, now);
       }
   }
   if (main_.state() == State::kDown) {
@@ -148,7 +148,7 @@ void Peer::on_pong(wire::Path path, TimePoint now) {
   probe_search_.reset();
   if (connector_) connector_->on_pong(path, now);
   main_.on_pong(path, now);
-  if (rails_) rails_->on_pong(path, now);
+  if (Rails* rails = pairs_.rails()) rails->on_pong(path, now);
 }
 
 // Subnets reuse LIDs and adapters reuse QP numbers, so a stranger's refusal rules out only a path.
@@ -167,20 +167,10 @@ void Peer::on_stranger(const wire::Datagram& refusal, TimePoint now) {
   }
 }
 
-void Peer::on_no_pair(const wire::Datagram& refusal, TimePoint now) {
-  if (refusal.lane != 0) {
-    if (main_.on_segments()) context_.deny_pair();
-  } else if (main_.state() == State::kConnecting && !main_.on_segments() && !main_.answered() &&
-             refusal.epoch == main_.lane().epochs.current()) {
-    context_.deny_pair();
-    main_.open(main_.path(), now);
-  }
-}
-
 void Peer::on_refusal(const wire::Datagram& datagram, TimePoint now) {
   using enum wire::Refusal;
   const wire::Refusal refusal = datagram.refusal;
-  if (refusal == kNoPair) return on_no_pair(datagram, now);
+  if (refusal == kNoPair) return Pairs::on_refusal(main_, datagram, now);
   if (datagram.lane != 0) return;
   if (refusal == kBusy) {
     if (liveness_.in_outage()) liveness_.restart_outage(context_.cm.attentive(now));  // it is alive
@@ -290,10 +280,12 @@ TimePoint Peer::step(TimePoint now) {
   if (ended_) return kNever;
   // Data may flow on a connection that has just come up, and end the stream before the next step.
   if (main_.take_arrival()) on_main_up(now);
-  next = std::min(next, progress_pairs(events, now));
+  if (main_.state() == State::kDown && !connector_) context_.release_place();
+  next = std::min(next, pairs_.step(main_, events, now));
   if (main_.equipped()) {
     const std::uint16_t adapter = 1U << main_.lane().port().address.adapter;
-    context_.data_path.expect_adapters(rails_ ? rails_->add_adapters(adapter) : adapter);
+    const Rails* rails = pairs_.rails();
+    context_.data_path.expect_adapters(rails != nullptr ? rails->add_adapters(adapter) : adapter);
   }
   announce_ports();
   next = std::min(next, probe(events, now));
@@ -361,57 +353,6 @@ TimePoint Peer::connect_main(TimePoint now) {
   return now;
 }
 
-// A place is for the main connection's QP, or where that cannot be, for rails alone.
-TimePoint Peer::progress_pairs(Events events, TimePoint now) {
-  PairClaim& claim = context_.claim;
-  const bool on_segments = up() && main_.on_segments();
-  if (main_.state() == State::kDown && !connector_) claim.release_place(context_.cm.places);
-  if (on_segments && claim.has_place() && context_.paths().has_srqs(main_.path())) {
-    context_.deny_pair();
-    events.awaits_pair = false;
-  }
-  if (!claim.has_place()) {
-    if (rails_) rails_->release_all();
-    bids_ = on_segments && (events.awaits_pair || events.earned_pair);
-    return kNever;
-  }
-  const bool needs_rails = events.wants_rails || (on_segments && events.awaits_pair);
-  if (needs_rails && !rails_) rails_ = std::make_unique<Rails>(main_);
-  events.wants_rails = events.wants_rails || on_segments;
-  const TimePoint next = rails_ ? rails_->step(events, now) : kNever;
-  const bool rail_is_due =
-      on_segments && rails_ && !rails_->has_state(State::kUp) &&
-      (rails_->has_state(State::kConnecting) || rails_->has_state(State::kAccepting));
-  if (events.awaits_pair && up() && !rail_is_due) {
-    context_.data_path.offer_rdma(stream::RdmaOffer::kAll);
-  }
-  return next;
-}
-
-bool Peer::take_place(TimePoint now) {
-  if (context_.claim.has_place()) return true;
-  if (!context_.claim.take_place(context_.cm.places, context_.data_path)) return false;
-  Counters& counters = context_.cm.counters;
-  counters.rc_peers_peak = context_.cm.places.peak();
-  if (up()) ++counters.pairs_earned;
-  heat(now);  // or its traffic from now on would be spread over all the time before
-  if (bids_ && context_.paths().has_srqs(main_.path())) main_.open(main_.path(), now);
-  bids_ = false;
-  return true;
-}
-
-void Peer::deny_place() {
-  context_.deny_pair();
-  bids_ = false;
-}
-
-void Peer::yield_place(TimePoint now) {
-  context_.deny_pair();
-  if (rails_) rails_->release_all();
-  if (!main_.on_segments()) main_.open(main_.path(), now);
-  ++context_.cm.counters.connections_recycled;
-}
-
 TimePoint Peer::say_goodbye(TimePoint now) {
   if (main_.state() != State::kDisconnecting) {
     if (!context_.was_up && main_.state() == State::kDown) {
@@ -419,9 +360,8 @@ TimePoint Peer::say_goodbye(TimePoint now) {
       return kNever;
     }
     connector_.reset();
-    if (rails_) rails_->drop_all();
+    pairs_.drop(main_);
     main_.drop(State::kDisconnecting);
-    context_.claim.release_place(context_.cm.places);
     main_.backoff().reset();
     liveness_.restart_outage(now);  // its clock now times the goodbye
   }
@@ -559,18 +499,16 @@ bool Peer::idle(TimePoint now) const {
 }
 
 void Peer::give_up_qps() {
-  if (rails_) rails_->release_all();
+  pairs_.release(main_);
   main_.release(main_.path());
-  context_.claim.release_place(context_.cm.places);
   liveness_.end_outage();
   ++context_.cm.counters.connections_recycled;
 }
 
 void Peer::end(std::string cause) {
   connector_.reset();
-  if (rails_) rails_->drop_all();
+  pairs_.drop(main_);
   main_.drop(State::kDown);
-  context_.claim.release_place(context_.cm.places);
   cause_ = std::move(cause);
   ended_ = true;
 }

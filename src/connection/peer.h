@@ -5,7 +5,7 @@
 
 #include "connection/connector.h"
 #include "connection/liveness.h"
-#include "connection/rails.h"
+#include "connection/pairs.h"
 
 namespace ibnem::connection {
 
@@ -42,16 +42,12 @@ class Peer {
 
   // Whether the last step found that it has earned a place among the RC_MAX. Then, and before a
   // request for a QP, the directory answers with one of the next two, and a step.
-  [[nodiscard]] bool bids() const { return bids_; }
-  // Returns false if none is free.
-  bool take_place(TimePoint now);
-  void deny_place();
-  // For one that is up.
-  void yield_place(TimePoint now);
+  [[nodiscard]] bool bids() const { return pairs_.bids(); }
+  bool take_place(TimePoint now) { return pairs_.take_place(main_, now); }
+  void deny_place() { pairs_.deny_place(main_); }
+  void yield_place(TimePoint now) { pairs_.yield_place(main_, now); }
   [[nodiscard]] bool up() const { return main_.state() == State::kUp; }
-  std::uint32_t heat(TimePoint now) {
-    return context_.claim.heat.sample(context_.data_path.traffic(), now);
-  }
+  std::uint32_t heat(TimePoint now) { return context_.heat(now); }
 
   // Whether it runs on segments, with nothing to settle.
   [[nodiscard]] bool can_rest() const;
@@ -70,7 +66,6 @@ class Peer {
   void on_pong(wire::Path path, TimePoint now);
   void on_stranger(const wire::Datagram& refusal, TimePoint now);
   void on_refusal(const wire::Datagram& refusal, TimePoint now);
-  void on_no_pair(const wire::Datagram& refusal, TimePoint now);
   void on_main_fault(const Fault& fault, bool silent, TimePoint now);
   void on_main_up(TimePoint now);
   std::optional<Fault> on_silence(bool answered, TimePoint now);
@@ -78,7 +73,6 @@ class Peer {
 
   TimePoint progress_main(const Events& events, TimePoint now);
   TimePoint connect_main(TimePoint now);
-  TimePoint progress_pairs(Events events, TimePoint now);
   TimePoint probe(const Events& events, TimePoint now);
   TimePoint enforce_timeout(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
@@ -89,9 +83,9 @@ class Peer {
 
   PeerContext context_;
   Connection main_;
-  // Each of these three exists only while it has work, or from its first.
+  Pairs pairs_;
+  // These two exist only while they have work.
   std::unique_ptr<Connector> connector_;
-  std::unique_ptr<Rails> rails_;
   std::unique_ptr<PathSearch> probe_search_;  // for a sign of life, while there is no QP to probe
   Note cause_;                                // of the present outage, or of the end
   [[no_unique_address]] Liveness liveness_;
@@ -99,7 +93,6 @@ class Peer {
   wire::Path silent_path_;            // on which segments have had no answer, while `renewing_`
   std::uint8_t silences_ : 2 = 0;     // epochs in a row in which none had
   bool renewing_ : 1 = false;
-  bool bids_ : 1 = false;
   bool has_work_ : 1 = false;
   bool closing_ : 1 = false;
   bool queued_ : 1 = false;  // at the handshake gate

@@ -34,6 +34,8 @@ struct PeerContext {
   bool recovering = false;
 
   void deny_pair() { claim.deny(cm.places, data_path); }
+  void release_place() { claim.release_place(cm.places); }
+  std::uint32_t heat(TimePoint now) { return claim.heat.sample(data_path.traffic(), now); }
   // The end that wins simultaneous connects, and that proposes alternate paths.
   [[nodiscard]] bool leader() const;
   [[nodiscard]] PathMap paths() const { return {cm.identity().ports, remote.ports(), leader()}; }
