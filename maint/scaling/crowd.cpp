@@ -179,7 +179,7 @@ class Crowd final : public connection::CmChannel {
   fake::Host host_;
   fake::App app_;
   Counters counters_{};
-  Log log_{0, "node"};
+  Log log_{{.host = "node"}};
   ConnectionManager cm_{
       with_datagrams_alone(host_.settings), counters_, log_, *this, own_ports(), {1, "node"}};
   connection::Directory directory_{host_.plane, cm_};
