@@ -16,7 +16,13 @@ mpich_flags() {
 tidy_units() {
     local file
     while read -r file; do
-        if [[ $file == *.c ]] || has_main "$file"; then echo "$file"; else echo "${file%/*}/"; fi
+        if [[ -d $file ]]; then
+            echo "$file/"
+        elif [[ $file == *.c ]] || has_main "$file"; then
+            echo "$file"
+        else
+            echo "${file%/*}/"
+        fi
     done | LC_ALL=C sort -u
 }
 

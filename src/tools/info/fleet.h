@@ -42,6 +42,7 @@ struct FleetSummary {
     std::uint64_t seconds;
     std::uint64_t packets_sent;
     std::uint64_t packets_received;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated 0 for a pointer
     auto operator<=>(const Unfinished&) const = default;
   };
 

@@ -29,6 +29,7 @@ class PortTally {
     std::uint64_t until_ms;
     std::uint64_t from_ms;
     std::uint64_t flaps;
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the generated 0 for a pointer
     auto operator<=>(const Sighting&) const = default;
   };
   struct Entry {
