@@ -62,7 +62,7 @@ class RetransmitQueue {
     return *packets_.pop();
   }
   // Frees it.
-  void pop() { memory::release(take_oldest()); }
+  [[gnu::always_inline]] void pop() { memory::release(take_oldest()); }
 
   // Lets the packet of the last push_unposted() take this many more bytes.
   void open(std::uint32_t room) {

@@ -55,7 +55,8 @@ inline bool Progress::may_finish_at_once(const ibv_wc& completion) const {
 
 // A packet that arrives alone and in order, with nothing else to do for any stream, skips the
 // backlog.
-inline stream::BoundStream* Progress::accept_at_once(Hca& hca, const ibv_wc& completion) {
+[[gnu::always_inline]] inline stream::BoundStream* Progress::accept_at_once(
+    Hca& hca, const ibv_wc& completion) {
   const WrId id(completion.wr_id);
   if (id.kind() != WrId::Kind::kReceive || completion.status != IBV_WC_SUCCESS ||
       !may_take_shortcut()) {
