@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "support/clock.h"
 #include "wire/segment.h"
@@ -49,6 +50,34 @@ class CongestionWindow {
 inline std::uint32_t fair_grant(std::uint32_t receives, std::uint32_t senders) {
   return std::clamp(receives * 3 / 4 / std::max(senders, 1U), 3U, CongestionWindow::kMost);
 }
+
+// How many senders use their grants. One that stalls for credits or computes between bursts still
+// holds its grant, so the count falls slowly, and a pause of any length is one period.
+class ActiveSenders {
+ public:
+  static constexpr Duration kPeriod = 250ms;
+
+  // For a sender that has asked for an acknowledgement. Its stream keeps the result, which is the
+  // period in which it was last counted.
+  std::uint8_t add(std::uint8_t counted_in) {
+    if (counted_in != period_) ++present_;
+    return period_;
+  }
+  std::uint32_t count(TimePoint now) {
+    if (now >= period_ends_) {
+      earlier_ = std::max(std::exchange(present_, 0), earlier_ * 3 / 4);
+      period_ = period_ % UINT8_MAX + 1;
+      period_ends_ = now + kPeriod;
+    }
+    return std::max(present_, earlier_);
+  }
+
+ private:
+  TimePoint period_ends_{};
+  std::uint32_t present_ = 0;
+  std::uint32_t earlier_ = 0;
+  std::uint8_t period_ = 1;  // never 0
+};
 
 // The smoothed round trip and its deviation, with the gains of RFC 6298.
 class RoundTrip {

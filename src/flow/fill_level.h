@@ -26,6 +26,9 @@ class FillLevel {
     changed_ = now;
   }
 
+  // The level is in use, though no limit event says so.
+  void hold(TimePoint now) { changed_ = now; }
+
   void on_tick(TimePoint now) {
     if (now - changed_ < kQuiet) return;
     set(std::max(level_ / 2, first_));

@@ -43,7 +43,7 @@ class SegmentQp {
     std::uint32_t bytes = 0;
   };
 
-  SegmentQp(unsigned adapter, std::uint8_t port, const Srq& receives, flow::CqBudget& budget)
+  SegmentQp(unsigned adapter, std::uint8_t port, Srq& receives, flow::CqBudget& budget)
       : srq(receives), port_number(port), adapter_(adapter), budget_(budget) {}
 
   void open(Verbs verbs, std::uint32_t depth);
@@ -77,7 +77,7 @@ class SegmentQp {
   // Whether the adapter may yet read that vbuf.
   [[nodiscard]] bool reads(const memory::Vbuf& vbuf) const;
 
-  const Srq& srq;
+  Srq& srq;
   const std::uint8_t port_number;
 
  private:

@@ -33,7 +33,7 @@ class SegmentReceiver {
   Verdict next_packet(Segments& all, Packet& packet);
 
   [[nodiscard]] bool has_gap() const { return waiting_ && waiting_->early != 0; }
-  void on_ack_request(Segments& all) { counted_in_ = all.count_sender(counted_in_); }
+  void on_ack_request(Segments& all) { counted_in_ = all.senders.add(counted_in_); }
   void on_probe() { owes_answer_ = 1; }
   // Writes the acknowledgement into a header that is about to leave.
   void acknowledge_in(wire::SegmentHeader& header) {

@@ -56,11 +56,8 @@ class SegmentSender {
     return flight_ && (flight_->rest.packet != nullptr || flight_->board.has_lost());
   }
   void send_backlog(const Context& context);
-  // How many receives its own adapter keeps posted.
-  [[nodiscard]] std::uint32_t receives() const {
-    const hca::Srq& srq = destination_->qp->srq;
-    return std::min(srq.level.level(), srq.pool.size());
-  }
+  // Of its own adapter.
+  [[nodiscard]] hca::Srq& srq() const { return destination_->qp->srq; }
   // Needs can_post().
   void send_ack(const Context& context) { post_bare(context, 0); }
   // Until it is answered, the peer is awaited like an acknowledgement.

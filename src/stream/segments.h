@@ -58,23 +58,18 @@ class Segments {
     }
   }
 
-  // For a sender that has asked for an acknowledgement, and so uses its grant. Its stream keeps the
-  // period in which it was last counted.
-  std::uint8_t count_sender(std::uint8_t counted_in) {
-    if (counted_in != period_) ++senders_;
-    return period_;
-  }
-  void update_grant(std::uint32_t receives) {
-    if (const TimePoint now = clock(); now >= period_ends_) {
-      earlier_senders_ = now < period_ends_ + kPeriod ? senders_ : 0;
-      senders_ = 0;
-      period_ = period_ % UINT8_MAX + 1;
-      period_ends_ = now + kPeriod;
-    }
-    grant_bits = (flow::fair_grant(receives, std::max(senders_, earlier_senders_)) - 1)
-                 << wire::SegmentHeader::kGrantShift;
+  // Grants prevent the limit events that would keep the SRQ's level up. If it halved under them,
+  // the senders would overrun it.
+  void update_grant(hca::Srq& srq) {
+    const TimePoint now = clock();
+    const std::uint32_t receives = std::min(srq.level.level(), srq.posted() + srq.pool.available());
+    const std::uint32_t sharing = senders.count(now);
+    grant_bits = (flow::fair_grant(receives, sharing) - 1) << wire::SegmentHeader::kGrantShift;
+    if (flow::fair_grant(receives / 2, sharing) < flow::CongestionWindow::kMost)
+      srq.level.hold(now);
   }
 
+  flow::ActiveSenders senders;
   Recycler<Flight> flights;
   Recycler<Reassembly> reassemblies;
   std::uint32_t held = 0;  // receive buffers in those
@@ -85,8 +80,6 @@ class Segments {
   TimePoint (*clock)() = [] { return Clock::now(); };
 
  private:
-  static constexpr Duration kPeriod = 250ms;
-
   [[nodiscard]] bool is_read(const memory::Vbuf& vbuf) const {
     return std::any_of(qps_.begin(), qps_.end(),
                        [&vbuf](const hca::SegmentQp* qp) { return qp->reads(vbuf); });
@@ -94,10 +87,6 @@ class Segments {
 
   std::vector<const hca::SegmentQp*> qps_;
   Fifo<memory::Vbuf> lingering_;
-  TimePoint period_ends_{};
-  std::uint32_t senders_ = 0;  // in this period
-  std::uint32_t earlier_senders_ = 0;
-  std::uint8_t period_ = 1;  // never 0
 };
 
 }  // namespace ibnem::stream

@@ -224,7 +224,7 @@ bool TxQueue::end_packing(const Packing& packing, std::size_t bytes, Finished& f
 void TxQueue::send_ack() {
   if (!can_post()) return;
   if (qp_ == nullptr) {
-    all_segments().update_grant(segments.receives());
+    all_segments().update_grant(segments.srq());
     ++counters().acks_sent;
     segments.send_ack(context());
     return;

@@ -85,6 +85,8 @@ TEST(FillLevel, DoublesToCapacityAndDecaysToTheFirstLevel) {
     EXPECT_EQ(fill.level(), expected);
   }
   fill.on_tick(now + FillLevel::kQuiet / 2);
+  fill.hold(now += FillLevel::kQuiet);
+  fill.on_tick(now);
   EXPECT_EQ(fill.deficit(10), 40U);
   for (const unsigned expected : {25, 16, 16}) {
     fill.on_tick(now += FillLevel::kQuiet);

@@ -69,6 +69,18 @@ TEST(CongestionWindow, DoublesUntilALossThenHalvesAndGrowsByOne) {
   EXPECT_EQ(window.size(), 1U);
 }
 
+TEST(ActiveSenders, CountOnceAPeriodAndAreForgottenSlowly) {
+  ActiveSenders senders;
+  TimePoint now = TimePoint() + 1h;
+  EXPECT_EQ(senders.count(now), 0U);
+  for (int sender = 0; sender < 64; ++sender) senders.add(senders.add(0));
+  EXPECT_EQ(senders.count(now), 64U);
+  EXPECT_EQ(senders.count(now += 1min), 64U) << "the receiver has computed";
+  EXPECT_EQ(senders.count(now += ActiveSenders::kPeriod), 48U);
+  for (int period = 0; period < 11; ++period) senders.count(now += ActiveSenders::kPeriod);
+  EXPECT_LE(senders.count(now), 1U);
+}
+
 TEST(RoundTrip, FollowsItsSamples) {
   RoundTrip trip;
   trip.on_sample(3us);
