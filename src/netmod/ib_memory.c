@@ -1,6 +1,6 @@
 /* The memory of MPI_Alloc_mem and MPI_Win_allocate. Registering costs by the page, in time and in
- * the adapter's translation cache. So it begins on a page, large pieces ask for huge pages, and
- * middling ones share them. */
+ * the adapter's translation cache. So it spans as few as it can, large pieces ask for huge pages,
+ * and middling ones share them. */
 #include "ib_impl.h"
 
 #include <sys/mman.h>
@@ -26,9 +26,8 @@ static __typeof__(MPIDI_CH3U_Win_fns.allocate) ch3_allocate_window;
 /* For MPL_free. A kernel without huge pages refuses, and the memory is as good as any other. */
 static void* allocate_alone(MPI_Aint bytes, MPL_memory_class use) {
   const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-  const uintptr_t unit = bytes >= (MPI_Aint)HUGE_PAGE ? HUGE_PAGE
-                         : bytes >= (MPI_Aint)page    ? page
-                                                      : MPL_CACHELINE_SIZE;
+  uintptr_t unit = bytes >= (MPI_Aint)HUGE_PAGE ? HUGE_PAGE : MPL_CACHELINE_SIZE;
+  while (unit < page && unit < (uintptr_t)bytes) unit *= 2;
   void* memory = MPL_aligned_alloc(unit, MPL_ROUND_UP_ALIGN((uintptr_t)bytes, unit), use);
   if (memory != NULL && unit == HUGE_PAGE) madvise(memory, bytes / unit * unit, MADV_HUGEPAGE);
   return memory;

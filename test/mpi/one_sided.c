@@ -282,6 +282,7 @@ static void allocations(void) {
         : MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, i % 4 == 1 ? MPI_COMM_WORLD : MPI_COMM_SELF,
                            &pieces[i].memory, &pieces[i].window);
     CHECK(bytes < 65536 || (uintptr_t)pieces[i].memory % 4096 == 0);
+    CHECK(i % 2 != 0 || bytes > 4096 || (uintptr_t)pieces[i].memory % 4096 + bytes <= 4096);
     fill(pieces[i].memory, bytes, i);
   }
 }
