@@ -98,7 +98,7 @@ class Checklist:
         run = self.probe(["measure"], {}, rail)
         best = {speed.rank: speed for speed in self.speeds if speed.rail == rail.name}
         for speed in run.speeds(rail):
-            best[speed.rank] = max(speed, best.get(speed.rank, speed), key=Speed.bandwidth)
+            best[speed.rank] = speed.best_with(best.get(speed.rank, speed))
         self.speeds = [speed for speed in self.speeds if speed.rail != rail.name]
         self.speeds += best.values()
         if run.reaches_nobody():

@@ -25,7 +25,8 @@ def parse_arguments(release: str) -> argparse.Namespace:
     parser.add_argument("--output", "-o", type=Path, metavar="DIR",
                         help="a new folder that all nodes share (default: ibnem-qualify-TIME)")
     parser.add_argument("--slow", type=float, default=0.5, metavar="SHARE",
-                        help="fail a port with less of the usual bandwidth (default: 0.5)")
+                        help="fail a port with less of the usual bandwidth, or with 4/SHARE times "
+                        "the usual latency (default: 0.5)")
     parser.add_argument("--patience", type=int, default=10, metavar="SECONDS",
                         help="until a partner counts as unreachable (default: 10)")
     parser.add_argument("--timeout", type=int, default=300, metavar="SECONDS",

@@ -7,6 +7,7 @@ from .cluster import Json, Outcome
 from .rails import Rail, usual
 
 FAILED, WARNING = "failed", "warning"
+LATENCY_SPREAD = 4  # a healthy port may be more switches away than most
 PAIR_TROUBLES = {"unreachable": "cannot reach", "lost": "lost its connection to",
                  "corrupt": "saw data change on its way to or from"}
 
@@ -29,6 +30,10 @@ class Speed(NamedTuple):
 
     def bandwidth(self) -> float:
         return self.megabytes[max(self.megabytes)]
+
+    def best_with(self, other: "Speed") -> "Speed":
+        return max(self, other, key=Speed.bandwidth)._replace(
+            microseconds=min(self.microseconds, other.microseconds))
 
 
 def merged(findings: List[Finding]) -> List[Finding]:
@@ -153,7 +158,17 @@ def usual_bandwidths(speeds: List[Speed]) -> Dict[Tuple[str, int], float]:
 
 def judge_speeds(speeds: List[Speed], least_share: float) -> List[Finding]:
     norms = usual_bandwidths(speeds)
-    return [Finding(FAILED, [speed.rank], speed.port,
-                    f"it is slow: {speed.bandwidth():,.0f} MB/s, where {norms[speed.kind]:,.0f} "
-                    "is usual. Check its cable, its PCIe link and what else runs on the node.")
-            for speed in speeds if speed.bandwidth() < least_share * norms[speed.kind]]
+    latencies = {kind: median(speed.microseconds for speed in speeds if speed.kind == kind)
+                 for kind in norms}
+    findings = []
+    for speed in speeds:
+        if speed.bandwidth() < least_share * norms[speed.kind]:
+            figures = f"{speed.bandwidth():,.0f} MB/s, where {norms[speed.kind]:,.0f}"
+        elif least_share * speed.microseconds > LATENCY_SPREAD * latencies[speed.kind]:
+            figures = f"a latency of {speed.microseconds:.1f} us, where {latencies[speed.kind]:.1f}"
+        else:
+            continue
+        findings.append(Finding(FAILED, [speed.rank], speed.port, f"it is slow: {figures} is "
+                                "usual. Check its cable, its PCIe link and what else runs on the "
+                                "node."))
+    return findings
