@@ -38,7 +38,7 @@ class Judgement(unittest.TestCase):
         self.assertEqual([rail.port_name(1) for rail in rails], ["x:1", "y:1"])
 
     def test_a_slow_port_is_named_and_its_partners_are_not(self) -> None:
-        for microseconds, megabytes, named in ((1, 9000, [3]), (9, 24000, [3]), (7, 13000, [])):
+        for microseconds, megabytes, slow in ((1, 9000, True), (9, 24000, True), (7, 13000, False)):
             lines = [{"rank": rank, "partner": partner, "outcome": "ok",
                       "microseconds": microseconds if 3 in (rank, partner) else 1,
                       "megabytes": {"1048576": megabytes if 3 in (rank, partner) else 24000}}
@@ -46,7 +46,7 @@ class Judgement(unittest.TestCase):
             run = Run(Outcome(0, "\n".join(map(json.dumps, lines)), ""), list("abcdef"))
             findings = judge_speeds(run.speeds(find_rails([node("a:1")] * 6)[0]), 0.5)
             self.assertEqual([(one.ranks, one.port) for one in findings],
-                             [([rank], "a:1") for rank in named])
+                             [([3], "a:1")] if slow else [])
 
     def test_changed_data_and_a_job_that_ends_early_fail(self) -> None:
         line = '{"rank": 0, "partner": 1, "outcome": "corrupt"}'
