@@ -62,9 +62,12 @@ follows_added_and_dropped_files() {
     cp -R "$ROOT_DIR/src/netmod" "$WORK/netmod"
     touch "$WORK/netmod/added.c"
     echo "mpi_core_sources += ${netmods#"$tree"/}/ib/added.c" >>"$WORK/netmod/Makefile.mk"
+    echo "\$(ib_any)-mpid_vc.lo: DEFS += -DHOOKED" >>"$WORK/netmod/Makefile.mk"
     "$graft" --netmod "$WORK/netmod" "$tree"
     grep -q ib/added.c "$tree/Makefile.in"
+    touch "$WORK/built"
     "$graft" "$tree"
+    [[ $tree/src/mpid/ch3/src/mpid_vc.c -nt $WORK/built ]]
     refute grep -q ib/added.c "$tree/Makefile.in"
     [[ ! -e $netmods/ib/added.c ]]
     [[ $(grep -c netmod/ib/ "$netmods/Makefile.mk") == 1 ]]
