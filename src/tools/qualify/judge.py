@@ -1,7 +1,7 @@
 """Turns what the nodes have said into findings. It does no I/O."""
 import json
 from statistics import median
-from typing import Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from .cluster import Json, Outcome
 from .rails import Rail, usual
@@ -151,15 +151,15 @@ class Run:
                 for rank, pairs in sorted(measured.items())]
 
 
-def usual_bandwidths(speeds: List[Speed]) -> Dict[Tuple[str, int], float]:
-    return {kind: median(speed.bandwidth() for speed in speeds if speed.kind == kind)
+def medians_by_kind(speeds: List[Speed],
+                    figure: Callable[[Speed], float]) -> Dict[Tuple[str, int], float]:
+    return {kind: median(figure(speed) for speed in speeds if speed.kind == kind)
             for kind in {speed.kind for speed in speeds}}
 
 
 def judge_speeds(speeds: List[Speed], least_share: float) -> List[Finding]:
-    norms = usual_bandwidths(speeds)
-    latencies = {kind: median(speed.microseconds for speed in speeds if speed.kind == kind)
-                 for kind in norms}
+    norms = medians_by_kind(speeds, Speed.bandwidth)
+    latencies = medians_by_kind(speeds, lambda speed: speed.microseconds)
     findings = []
     for speed in speeds:
         if speed.bandwidth() < least_share * norms[speed.kind]:

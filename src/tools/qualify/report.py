@@ -6,7 +6,7 @@ from typing import Dict, List
 
 from .checklist import Checklist
 from .cluster import Json
-from .judge import FAILED, WARNING, Speed, usual_bandwidths
+from .judge import FAILED, WARNING, Speed, medians_by_kind
 
 VERDICTS = {"ok": "The cluster qualifies.", WARNING: "The cluster qualifies, with warnings.",
             FAILED: "The cluster does not qualify."}
@@ -84,7 +84,7 @@ def plot(speeds: List[Speed]) -> str:
 
 
 def speed_map(checklist: Checklist) -> str:
-    norms = usual_bandwidths(checklist.speeds)
+    norms = medians_by_kind(checklist.speeds, Speed.bandwidth)
     measured = {(speed.rank, speed.rail): speed for speed in checklist.speeds}
     blamed = {(rank, one.port) for step in checklist.steps for one in step.findings
               for rank in one.ranks if one.verdict == FAILED}
