@@ -41,7 +41,7 @@ static void set_order(ibnem_op* op, const MPIDI_CH3_Pkt_t* packet) {
  * nothing is sent behind their backs. So it is copied, to the spare entries of the request's iov.
  */
 static void keep_small_operand(MPIR_Request* request, ibnem_op* op) {
-  char operand[sizeof request->dev.iov - sizeof request->dev.iov[0]];
+  char operand[(MPL_IOV_LIMIT - 1) * sizeof(struct iovec)];
   size_t bytes = 0;
   for (const struct iovec* part = op->iov; part < op->iov + op->iov_count; ++part) {
     if (part->iov_len > sizeof operand - bytes) return;
