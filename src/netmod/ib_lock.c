@@ -95,7 +95,6 @@ int MPIR_Threadcomm_init_impl(MPIR_Comm* comm, int threads, MPIR_Comm** created)
 }
 #endif
 
-#ifdef HAVE_ROMIO
 /* ROMIO's own lock follows the same flag, which may change between its taking and its release. */
 #define ONLY_FOR_THREADS(name)                     \
   IB_HOOKED(name);                                 \
@@ -106,4 +105,3 @@ int MPIR_Threadcomm_init_impl(MPIR_Comm* comm, int threads, MPIR_Comm** created)
 ONLY_FOR_THREADS(MPIR_Ext_cs_enter)
 ONLY_FOR_THREADS(MPIR_Ext_cs_exit)
 ONLY_FOR_THREADS(MPIR_Ext_cs_yield)
-#endif
