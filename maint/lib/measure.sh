@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Runs two processes for a measurement: on the software adapter, bound to CORES if there are any,
+# Runs RANKS processes for a measurement: on the software adapter, bound to CORES if there are any,
 # or on the first two hosts of HOST_FILE if that is set.
 
 readonly JOB_TIME_LIMIT=300
-CORES=() ADAPTER_OPTIONS=()
+CORES=() ADAPTER_OPTIONS=() RANKS=2
 
 median() { jq --slurp 'sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2'; }
 
@@ -42,14 +42,14 @@ run_job() {
     timeout --foreground --kill-after=10 $JOB_TIME_LIMIT "${adapter[@]}" "${@:2}" </dev/null >"$1" 2>&1
 }
 
-# Prints mpiexec's options for where the two ranks run, one a line.
+# Prints mpiexec's options for where the ranks run, one a line.
 placement() {
     if [[ ${HOST_FILE-} ]]; then
         printf '%s\n' -f "$HOST_FILE" -ppn 1 -bind-to core
     else
         printf '%s\n' "${LOCAL_JOB[@]}" ${CORES[0]+-bind-to "user:${CORES[0]},${CORES[1]}"}
     fi
-    printf '%s\n' -n 2
+    printf '%s\n' -n "$RANKS"
 }
 
 # run_mpi STACK LOG PROGRAM [ARGUMENT...]: ibnem's counters must show that it carried the job if it
@@ -67,7 +67,7 @@ run_mpi() {
     done
     run_job "$log" "${STACK_MPIEXEC[$stack]}" "${options[@]}" "$@" || return
     if [[ $stack == ibnem ]]; then
-        netmod_carried "$stats" 2 && rm -r "$stats" && return
+        netmod_carried "$stats" "$RANKS" && rm -r "$stats" && return
     else
         rmdir "$stats" 2>/dev/null && return
     fi

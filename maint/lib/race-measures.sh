@@ -11,6 +11,7 @@ readonly TIMED_JOBS=(
     "latency   rdma,tcp osu osu_latency -m 16:32768 -i 2000 -x 200"
     "latency   rdma,tcp osu osu_latency -m 65536:4194304 -i 100 -x 10"
     "latency   verbs    verbs_latency 8 100000"
+    "latency_open rdma  with_open_request osu_latency -m 8:8 -i 40000 -x 2000"
     "bw        rdma,tcp osu osu_bw -m 1:4096 -i 200 -x 20"
     "bw        rdma,tcp osu osu_bw -m 8192:262144 -i 40 -x 4"
     "bw        rdma,tcp osu osu_bw -m 524288:4194304 -i 5 -x 1"
@@ -48,6 +49,14 @@ takes_part() {
 # Every job is called as: job_NAME MEASURE STACK LOG ARGUMENT...
 
 job_osu() { run_mpi "$2" "$3" "$BUILD_DIR/osu/$4" "${@:5}" && osu_figures "$3" | sed "s/^/$1 /"; }
+
+# The software adapter is preloaded too, and must stay so.
+job_with_open_request() {
+    # shellcheck disable=SC2016  # the rank's shell expands it
+    run_mpi "$2" "$3" sh -c 'LD_PRELOAD=${LD_PRELOAD-}:$0 exec "$@"' "$RACE_PROGRAMS/open_request" \
+        "$BUILD_DIR/osu/$4" "${@:5}" &&
+        grep -q 'a request is open' "$3" && osu_figures "$3" | sed "s/^/$1 /"
+}
 
 job_message_rate() {
     run_mpi "$2" "$3" "$BUILD_DIR/osu/osu_mbw_mr" "${@:4}" &&
@@ -120,4 +129,12 @@ job_instructions() {
     count_instructions "$2" "${3%/*}/callgrind-$2" | awk '{
         print "instructions_send", 8, $1; print "instructions_receive", 8, $2
         print "instructions_window", 8, $3; print "instructions_single", 8, $4 }'
+}
+
+# Each batch in a deep queue is set against the batch of the same number in a shallow one.
+job_patterns() {
+    count_patterns "$2" "${3%/*}/callgrind-patterns-$2" | awk '
+        { print "pattern_" $1, $2, $3; split($1, queue, "_"); batch = batches[$1]++ }
+        queue[2] == 300 { shallow[queue[1], batch] = $3 }
+        queue[2] == 30000 { print "growth_" queue[1], $2, $3 / shallow[queue[1], batch] }'
 }

@@ -94,10 +94,10 @@ prepare_stacks() {
     done
 }
 
-# build_race_program NAME: from maint/racing/NAME.c. A RUNPATH yields to LD_LIBRARY_PATH.
+# build_race_program NAME [FLAG...]: from maint/racing/NAME.c. A RUNPATH yields to LD_LIBRARY_PATH.
 build_race_program() {
     mkdir -p "$RACE_PROGRAMS"
-    "$IBNEM_PREFIX/bin/mpicc" -O2 -g -pthread -Wl,--enable-new-dtags,--as-needed \
+    "$IBNEM_PREFIX/bin/mpicc" -O2 -g -pthread -Wl,--enable-new-dtags,--as-needed "${@:2}" \
         -o "$RACE_PROGRAMS/$1" "$ROOT_DIR/maint/racing/$1.c" ||
         die "cannot build maint/racing/$1.c. It needs build/install, and valgrind's headers."
 }

@@ -21,8 +21,32 @@ class Measure:
     more_is_better: bool = False
 
 
+def pattern(title: str) -> Measure:
+    return Measure(title, "instructions")
+
+
+# What maint/racing/exchange.c does, for a send and a receive together.
+PATTERNS = {
+    "pattern_plain": pattern("an exchange"),
+    "pattern_threads": pattern("an exchange under `MPI_THREAD_MULTIPLE`"),
+    "pattern_any_source": pattern("an exchange with `MPI_ANY_SOURCE`"),
+    "pattern_persistent": pattern("an exchange by persistent requests"),
+    "pattern_contiguous": pattern("an exchange of a contiguous derived type"),
+    "pattern_vector": pattern("an exchange of a vector of doubles"),
+    "pattern_probe": pattern("an exchange by probe, then receive"),
+    "pattern_halo": pattern("a halo among four ranks"),
+    "pattern_posted_300": pattern("an exchange behind 300 posted receives"),
+    "pattern_posted_30000": pattern("an exchange behind 30,000 posted receives"),
+    "pattern_unexpected_300": pattern("an exchange behind 300 unexpected messages"),
+    "pattern_unexpected_30000": pattern("an exchange behind 30,000 unexpected messages"),
+    "growth_posted": Measure("30,000 posted receives over 300", "ratio"),
+    "growth_unexpected": Measure("30,000 unexpected messages over 300", "ratio"),
+}
+
 MEASURES = {
+    **PATTERNS,
     "latency": Measure("`osu_latency`", "µs"),
+    "latency_open": Measure("`osu_latency` with another request open", "µs"),
     "bw": Measure("`osu_bw`", "MB/s", True),
     "bibw": Measure("`osu_bibw`", "MB/s", True),
     "mbw_mr": Measure("`osu_mbw_mr`", "million/s", True),

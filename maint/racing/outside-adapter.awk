@@ -1,5 +1,5 @@
-# Reads one of lockstep's callgrind dumps, written without compression. Prints its pattern and the
-# instructions per message that belong to the MPI library: all but lockstep's own, the adapter's,
+# Reads a callgrind dump of lockstep or exchange, written without compression. Prints its pattern and
+# the instructions per message that belong to the MPI library: all but the program's, the adapter's,
 # and those of what the adapter calls, such as memcpy.
 
 function is_adapter(path) { return path ~ /\/libibnem-sim\.so$/ }
@@ -12,7 +12,7 @@ function is_adapter(path) { return path ~ /\/libibnem-sim\.so$/ }
 /^[0-9]/ {
     if (in_call) {
         if (is_adapter(object) && callee != "" && !is_adapter(callee)) total -= $2
-    } else if (!is_adapter(object) && object !~ /\/lockstep$/) {
+    } else if (!is_adapter(object) && object !~ /\/(lockstep|exchange)$/) {
         total += $2
     }
     in_call = 0

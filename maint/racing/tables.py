@@ -5,7 +5,7 @@ from statistics import median
 from typing import Optional
 
 from estimates import Estimate
-from measures import KIB, LIMIT, MEASURES, MIB, OURS, Point, size_name
+from measures import KIB, LIMIT, MEASURES, MIB, OURS, PATTERNS, Point, size_name
 from targets import BEST_RIVAL, TARGETS, Finding, Target, judge
 
 SUMMARY_SIZES = (0, 8, 64 * KIB, MIB)
@@ -38,7 +38,7 @@ def target_row(target: Target, findings: list[Finding]) -> list[str]:
     sizes = size_name(target.smallest) + (f" to {size_name(target.largest)}" if is_range else "")
     scale = {None: f" {measure.unit}", BEST_RIVAL: "×", LIMIT: "× `ib_read_bw`"}[target.reference]
     goal = f"at {'least' if target.at_least else 'most'} {target.limit:,g}{scale}"
-    row = [f"{measure.title}, {sizes}", goal]
+    row = [f"{measure.title}, {sizes}" if target.largest else measure.title, goal]
     if not findings:
         return row + ["", "", "not measured"]
     worst = findings[0]
@@ -80,14 +80,17 @@ def sweep_sections(points: list[Point], stacks: list[str]) -> list[str]:
 def markdown(setup: dict[str, str], stacks: dict[str, str], points: list[Point]) -> str:
     machine = f": {setup['machine']}" if "machine" in setup else ""
     columns = [*stacks, LIMIT]
-    summary = [(summary_label(point), point) for point in points if point.size in SUMMARY_SIZES]
+    patterns = [(summary_label(point), point) for point in points if point.measure in PATTERNS]
+    others = [point for point in points if point.measure not in PATTERNS]
+    summary = [(summary_label(point), point) for point in others if point.size in SUMMARY_SIZES]
     sections = [
         f"Medians of {setup['rounds']} interleaved rounds on {setup['adapter']}{machine}.",
         table(["Stack", "Library"], [[name, library] for name, library in stacks.items()]),
         "### Targets",
         targets_table(points),
+        *(["### Patterns", figures_table("Pattern", patterns, columns)] if patterns else []),
         "### Summary",
         figures_table("Measure", summary, columns),
-        *sweep_sections(points, columns),
+        *sweep_sections(others, columns),
     ]
     return "\n\n".join(sections) + "\n"

@@ -26,11 +26,22 @@ class Target:
 
 
 TARGETS = (
-    Target("instructions_window", 8, 8, 0.9),
-    Target("latency", 8, 8, 0.95),
-    Target("mbw_mr", 8, 8, 1.3),
-    Target("latency", 1, 4 * MIB, 1.1),
-    Target("bw", 1, 4 * MIB, 0.9),
+    Target("pattern_plain", 128, 128, 0.75),
+    Target("pattern_threads", 128, 128, 0.75),
+    Target("pattern_any_source", 128, 128, 0.75),
+    Target("pattern_persistent", 128, 128, 0.75),
+    Target("pattern_contiguous", 128, 128, 0.75),
+    Target("pattern_vector", 128, 128, 0.75),
+    Target("pattern_probe", 128, 128, 0.75),
+    Target("growth_posted", 128, 128, 3, None),
+    Target("growth_unexpected", 128, 128, 3, None),
+    Target("instructions_window", 8, 8, 0.7),
+    Target("latency", 8, 8, 0.8),
+    Target("latency_open", 8, 8, 0.8),
+    Target("mbw_mr", 8, 8, 2),
+    Target("latency", 1, 4 * MIB, 1.05),
+    Target("bw", 1, 4 * MIB, 0.95),
+    Target("bibw", 1, 4 * MIB, 0.95),
     Target("bw", MIB, 4 * MIB, 0.95, LIMIT),
     Target("allreduce", 8, 8, 1),
     Target("allreduce", 64 * KIB, 64 * KIB, 1),
@@ -45,6 +56,7 @@ TARGETS = (
     Target("overlap", 32 * MIB, 32 * MIB, 0.1, None),
     Target("idle_outside", 0, 0, 2, None),
     Target("idle_inside", 0, 0, 2, None),
+    Target("startup", 0, 0, 1.05),
     Target("burst_p99", 8, 8, 1000, None),
 )
 

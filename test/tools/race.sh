@@ -32,7 +32,7 @@ judged() {
     printf '%s\n' adapter=paper rounds=15 stack:{ibnem,fast,slow,tcp}=none >"$folder/setup.txt"
     python3 -B "$ROOT_DIR/maint/racing/report.py" "$folder" || status=$?
     ((status == $1))
-    jq --exit-status "def target(m; l): .targets[] | select(.measure == m and .limit == l); $2" \
+    jq --exit-status "def target(m; f): .targets[] | select(.measure == m and .smallest == f); $2" \
         "$folder/race.json"
 }
 
@@ -53,10 +53,10 @@ latency_verdict() {
         fifteen slow latency 8 2
         fifteen fast latency 8 1
         fifteen tcp latency 8 0.1
-    } | judged "$1" "target(\"latency\"; 0.95) | .verdict == \"$2\" and .findings[0].against == \"fast\""
+    } | judged "$1" "target(\"latency\"; 8) | .verdict == \"$2\" and .findings[0].against == \"fast\""
 }
-check "race: three bad rounds do not spoil a target" latency_verdict 0 met 0.8{0..9} 0.9 0.9 5 5 5
-check "race: four leave it undecided" latency_verdict 0 undecided 0.8{0..9} 0.9 5 5 5 5
+check "race: three bad rounds do not spoil a target" latency_verdict 0 met 0.6{0..9} 0.7 0.7 5 5 5
+check "race: four leave it undecided" latency_verdict 0 undecided 0.6{0..9} 0.7 5 5 5 5
 check "race: three lucky rounds do not save one" latency_verdict 1 MISSED 0.1 0.1 0.1 1.0{0..9} 1 1
 check "race: five rounds decide nothing" latency_verdict 0 undecided 0.1 0.1 0.1 0.1 0.1
 
@@ -64,9 +64,9 @@ worst_size_decides() {
     {
         fifteen ibnem bw 8 200 && fifteen slow bw 8 50 && fifteen fast bw 8 100
         fifteen ibnem bw 64 80 && fifteen slow bw 64 100 && fifteen fast bw 64 50
-    } | judged 1 '(target("bw"; 0.9) | .verdict == "MISSED" and
+    } | judged 1 '(target("bw"; 1) | .verdict == "MISSED" and
             [.findings[] | [.size, .against, .value.median]] == [[64, "slow", 0.8], [8, "fast", 2]])
-        and (target("bw"; 0.95) | .verdict == "not measured")'
+        and (target("bw"; 1048576) | .verdict == "not measured")'
 }
 check "race: the worst size decides, against the best rival at that size" worst_size_decides
 
