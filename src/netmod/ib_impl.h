@@ -286,6 +286,15 @@ int MPID_nem_ib_issue_deferred(void);
 bool MPID_nem_ib_fail_ops_without_access(MPID_nem_ib_window_t* window, MPIDI_VC_t* lost);
 void MPID_nem_ib_transfer_done(ibnem_op* op, ibnem_status status);
 
+/* Polls libibnem alone for a moment. What that defers must be issued here: ch3's engine runs its
+ * hooks only after a completion of its own wait, and would sleep on it. */
+static inline void ib_spin(void) {
+  ibnem_spin(MPID_nem_ib_endpoint);
+  if (unlikely(MPID_nem_ib_deferred_targets != NULL)) {
+    MPID_nem_ib_defer_error(MPID_nem_ib_issue_deferred());
+  }
+}
+
 /* ib_rma.c */
 typedef struct {
   MPIR_Win* window; /* null outside a call that completes one-sided operations */
