@@ -70,7 +70,12 @@ void Connection::retire_qp() {
 
 void Connection::release(wire::Path via) {
   drop(State::kDown);
+  send_release(via, lane_.epochs.current());
+}
+
+void Connection::send_release(wire::Path via, std::uint32_t epoch) const {
   wire::Datagram notice = lane_.datagram(Type::kRelease, via);
+  notice.epoch = epoch;
   notice.position = lane_.context.data_path.position();
   lane_.context.send(notice);
 }
@@ -237,7 +242,12 @@ void Connection::on_request(const wire::Datagram& request, TimePoint now) {
   }
   const bool connecting = state_ == State::kConnecting && equipped();
   const wire::Path path = request.path.mirrored();
-  if (!lane_.epochs.admits(request.epoch, connecting) || !context.paths().usable(path)) return;
+  if (!context.paths().usable(path)) return;
+  if (!lane_.epochs.admits(request.epoch, connecting)) {
+    // It was accepted, and has broken since. An end that is down proposes no other epoch.
+    if (state_ == State::kDown) send_release(path, request.epoch);
+    return;
+  }
   if (!request.segments &&
       (!context.claim.has_place() || (lane_.number == 0 && !context.paths().has_srqs(path)))) {
     context.cm.answer(request, Type::kRefuse, wire::Refusal::kNoPair);
@@ -297,7 +307,7 @@ void Connection::receive(const wire::Datagram& datagram, TimePoint now) {
       confirm(now);
       break;
     case Type::kRelease:
-      if (!attached_) break;
+      if (!attached_ && state_ != State::kConnecting) break;
       lane_.context.data_path.acknowledge(datagram.position);
       drop(State::kDown);
       break;

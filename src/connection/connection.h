@@ -82,6 +82,7 @@ class Connection {
   void establish(TimePoint now);
   void send_handshake(wire::Type type, TimePoint now);
   void send_request(TimePoint now);
+  void send_release(wire::Path via, std::uint32_t epoch) const;
   void on_request(const wire::Datagram& request, TimePoint now);
   TimePoint step_while_up(TimePoint now);
   // Runs a step of `migration_`, which may find that the QP has moved.

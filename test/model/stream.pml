@@ -1,7 +1,8 @@
 /* One stream between two ends: handshake, credits, acknowledgements, replay and close.
  *
  * Checked: every packet is delivered once and in order, no end holds more than its window, and
- * both ends finish. Each WITHOUT_* macro removes one rule, and the check must then fail. */
+ * both ends finish. Each WITHOUT_* macro removes one rule, and the check must then fail.
+ * With PASSIVE, one end has nothing to send until it has been up, and so proposes nothing. */
 
 #ifndef FAULTS
 #define FAULTS 1 /* queue pairs that break */
@@ -15,14 +16,14 @@
 #define PATIENCE 8 /* more idle timeouts than this mean that the ends are going round in circles */
 
 mtype = { down, connecting, accepting, up, error, disconnecting, ended,
-          request, reply, ready, bye, bye_ack };
+          request, reply, ready, release, bye, bye_ack };
 
 typedef End {
   mtype state = down;
   byte epoch, highest, settled;  /* current; highest seen or used; highest accepted */
   byte next, posted, acked, peer_consumed;
   byte received, consumed;
-  bit owes, broken
+  bit owes, broken, was_up
 }
 End ends[2];
 byte faults, mishaps, timeouts;
@@ -37,6 +38,13 @@ chan packets[2] = [4] of { byte, byte, byte, byte };    /* epoch, sequence, rece
 #define drained true
 #else
 #define drained (me.acked == me.next)
+#endif
+#ifdef PASSIVE
+#define wants_pair (self == 0 || me.was_up)
+#define come_up() me.state = up; me.was_up = 1
+#else
+#define wants_pair true
+#define come_up() me.state = up
 #endif
 #define closing (me.next == PACKETS(self) && me.consumed == PACKETS(1 - self))
 
@@ -103,10 +111,15 @@ inline on_datagram() {
      me.state = accepting;
      resume();
      say(reply)
+#ifndef WITHOUT_RELEASE
+  :: type == request && epoch == me.settled && me.state == error && !wants_pair -> say(release)
+#endif
+  :: type == release && epoch == me.epoch && (me.state == connecting || has_pair(me)) ->
+     me.state = error
   :: type == reply && epoch == me.epoch && me.state == connecting ->
-     me.state = up; resume(); say(ready)
+     come_up(); resume(); say(ready)
   :: type == reply && epoch == me.epoch && me.state == up -> say(ready)
-  :: type == ready && epoch == me.epoch && me.state == accepting -> me.state = up
+  :: type == ready && epoch == me.epoch && me.state == accepting -> come_up()
   :: else
   fi
 }
@@ -114,7 +127,7 @@ inline on_datagram() {
 inline on_packet() {
   if
   :: has_pair(me) && !me.broken && epoch == me.epoch ->
-     me.state = up;
+     come_up();
      learn();
      if
      :: sequence != BARE ->
@@ -132,7 +145,7 @@ active [2] proctype end() {
   byte self = _pid, epoch, sequence, ack, credit;
   mtype type;
   do
-  :: atomic { (me.state == down || me.state == error) -> propose() }
+  :: atomic { (me.state == down || me.state == error) && wants_pair -> propose() }
   :: atomic { datagrams[self]?type, epoch, ack, credit ->
        if
        :: mishaps < MISHAPS && len(datagrams[self]) > 0 ->
@@ -168,7 +181,8 @@ active [2] proctype end() {
   /* The ends take turns at idle timeouts, because real timers are fair. */
   :: atomic { timeout && (me.state == connecting || me.state == accepting ||
                           me.state == disconnecting) &&
-       (timeouts % 2 == self || peer.state == up || peer.state == ended) ->
+       (timeouts % 2 == self || peer.state == up || peer.state == ended ||
+        peer.state == down || peer.state == error) ->
        timeouts++; assert(timeouts <= PATIENCE); resend() }
 
   :: atomic { timeout && me.state == ended && peer.state == ended ->

@@ -3,6 +3,7 @@ test_unit_connection_connection_tests_SOURCES = test/unit/fakes.cpp
 UNITY_PARTS += $(EXTRA_test_unit_connection_connection_tests_SOURCES)
 nodist_test_unit_connection_connection_tests_SOURCES = test/unit/connection/unity.cpp
 EXTRA_test_unit_connection_connection_tests_SOURCES = \
+	test/unit/connection/beginnings_test.cpp \
 	test/unit/connection/choice_test.cpp \
 	test/unit/connection/control_plane_test.cpp \
 	test/unit/connection/directory_test.cpp \

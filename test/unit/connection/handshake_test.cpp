@@ -131,6 +131,19 @@ TEST_F(Handshake, AnAcceptorThatHearsNoMoreFreesItsQp) {
   EXPECT_EQ(b.counters.peers_lost, 0U);
 }
 
+TEST_F(Handshake, ARequestWhoseAcceptedQpHasBrokenBeginsAgain) {
+  lose_all(Type::kReply);
+  introduce(a, b);
+  b.fail(b.main_qp(), false);
+  settle();
+  ASSERT_TRUE(b.qps().empty());
+  lose_none();
+  advance(100ms);
+  EXPECT_EQ(sent(Type::kRelease).size(), 1U);
+  ASSERT_EQ(b.host.apps.size(), 1U);
+  EXPECT_EQ(b.host.apps[0].received, "hello");
+}
+
 TEST_F(Handshake, AnEndWithNoQpIsBusyAndIsNotGivenUp) {
   a.host.settings.recovery_timeout = 2;
   b.host.adapters.max_qps = 0;
