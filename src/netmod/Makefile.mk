@@ -8,6 +8,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_error.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_hold.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_hooks.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_index.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_init.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lmt.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_lock.c \
@@ -19,6 +20,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_probe.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_put_get.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_queues.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_rma.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
@@ -35,6 +37,7 @@ mpi_core_sources += \
 noinst_HEADERS += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_queue_ends.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.h
 
 # The glue defines these functions, and MPICH's own get another name: see IB_HOOKED in ib_mpich.h.
@@ -57,6 +60,11 @@ $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU=stock_MPIDI_CH3U_Recvq_F
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU_matchonly=stock_MPIDI_CH3U_Recvq_FDU_matchonly
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU_or_AEP=stock_MPIDI_CH3U_Recvq_FDU_or_AEP
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDP_or_AEU=stock_MPIDI_CH3U_Recvq_FDP_or_AEU
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FU=stock_MPIDI_CH3U_Recvq_FU
+$(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_DP=stock_MPIDI_CH3U_Recvq_DP
+$(ib_any)-request_impl.lo: DEFS += -DMPIR_Wait=stock_MPIR_Wait
+$(ib_any)-request_impl.lo: DEFS += -DMPIR_Waitall=stock_MPIR_Waitall
+$(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Progress=stock_MPIDI_CH3I_Progress
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_free_hook=stock_MPID_Request_free_hook
 $(ib_any)-ch3u_request.lo: DEFS += -DMPID_Request_destroy_hook=stock_MPID_Request_destroy_hook
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Posted_recv_enqueued=stock_MPIDI_CH3I_Posted_recv_enqueued
@@ -112,6 +120,8 @@ $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_comm=stock_MPIR_Err_return_comm
 $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_win=stock_MPIR_Err_return_win
 $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_group=stock_MPIR_Err_return_group
 $(ib_any)-errutil.lo: DEFS += -DMPIR_Err_return_session=stock_MPIR_Err_return_session
+
+$(ib_any)-ch3u_recvq.lo: DEFS += -include $(top_srcdir)/src/mpid/ch3/channels/nemesis/netmod/ib/ib_queue_ends.h
 
 # These files' calls go to the glue instead.
 $(ib_any)-ch3u_eagersync.lo: DEFS += -DMPIDI_CH3_iSend=MPID_nem_ib_send_empty_sync

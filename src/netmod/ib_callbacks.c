@@ -20,7 +20,10 @@ WITHOUT_LOCK(MPIR_Err_return_session, MPIR_Session)
 #endif
 
 /* The attachment has ib_request.c see the request's end, and resume the lock. */
+int MPID_nem_ib_generalized;
+
 void MPID_nem_ib_generalized_created(MPIR_Request* request) {
+  ++MPID_nem_ib_generalized;
   MPID_Request_create_hook(request);
   *ib_attachment(request) = MPL_malloc(1, MPL_MEM_OTHER);
   MPID_nem_ib_suspend_lock();

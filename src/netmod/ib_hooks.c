@@ -76,10 +76,17 @@ static __attribute__((noinline)) int run_hooks(IB_HOOK_PARAMETERS) {
   return mpi_errno != MPI_SUCCESS ? mpi_errno : MPID_nem_ib_issue_deferred();
 }
 
+static inline bool hooks_are_due(void) {
+  return (active_count | (uintptr_t)MPID_nem_ib_deferred_targets | (uintptr_t)MPID_nem_ib_kept) !=
+         0;
+}
+
 int MPIR_Progress_hook_exec_all(IB_HOOK_PARAMETERS) {
-  const uintptr_t due =
-      active_count | (uintptr_t)MPID_nem_ib_deferred_targets | (uintptr_t)MPID_nem_ib_kept;
-  return likely(due == 0) ? MPI_SUCCESS : run_hooks(IB_HOOK_ARGUMENTS);
+  return likely(!hooks_are_due()) ? MPI_SUCCESS : run_hooks(IB_HOOK_ARGUMENTS);
+}
+
+bool MPID_nem_ib_engine_has_work(void) {
+  return hooks_are_due() || ib_shared_memory_is_copying();
 }
 
 /* An error waits for the application's next poll. */

@@ -29,8 +29,21 @@ typedef struct {
   bool spill_is_awaited;
 } MPID_nem_ib_vc_t;
 
+/* Of a receive: with or without a wildcard for the source, and for the tag. */
+#define IB_SHAPES 4
+
+/* What the index of one of ch3's queues keeps in each request. */
 typedef struct {
-  ibnem_op op; /* first, so that an op leads back to its request */
+  MPIR_Request* previous; /* in the queue */
+  uint64_t place;
+  MPIR_Request *earlier[IB_SHAPES], *later[IB_SHAPES]; /* in its buckets */
+} MPID_nem_ib_entry_t;
+
+typedef struct {
+  union {
+    ibnem_op op;               /* first, so that an op leads back to its request */
+    MPID_nem_ib_entry_t entry; /* until it is matched */
+  };
   bool gets;
   bool only_cancels; /* it waits for no other answer */
   ibnem_registration* registration;
@@ -106,6 +119,8 @@ void MPID_nem_ib_leave(void);
 extern struct MPID_nem_ib_kept* MPID_nem_ib_kept;
 int MPID_nem_ib_keep_object(int handle, MPIR_Attribute** attributes);
 void MPID_nem_ib_release_kept_objects(void);
+/* How many generalized requests exist. */
+extern int MPID_nem_ib_generalized;
 /* Generalized requests are made with this in place of MPID_Request_create_hook. */
 void MPID_nem_ib_generalized_created(MPIR_Request* request);
 
@@ -125,17 +140,62 @@ static inline bool ib_is_ours(const MPIDI_VC_t* vc) {
   return vc->comm_ops == &MPID_nem_ib_comm_ops;
 }
 
-/* The head of ch3's queue of posted receives, which it keeps to itself. */
-extern MPIR_Request* MPID_nem_ib_posted;
-
-static inline void ib_note_unposted(const MPIR_Request* receive) {
-  if (MPID_nem_ib_posted == receive) MPID_nem_ib_posted = receive->next;
-}
-
 /* The VCs that may be waited for. */
 extern MPIDI_VC_t* MPID_nem_ib_listed;
 void MPID_nem_ib_list(MPIDI_VC_t* vc);
 void MPID_nem_ib_unlist(MPIDI_VC_t* vc);
+
+/* ib_index.c */
+/* The ends of ch3's queues, by ib_queue_ends.h. */
+extern MPIR_Request *MPID_nem_ib_posted, *MPID_nem_ib_posted_tail;
+extern MPIR_Request *MPID_nem_ib_unexpected, *MPID_nem_ib_unexpected_tail;
+
+typedef struct {
+  unsigned bits; /* of a bucket's number; 0 while the queue has no index */
+  size_t length;
+  uint64_t places;
+  MPIR_Request** tables[IB_SHAPES];
+} MPID_nem_ib_index_t;
+
+typedef struct {
+  MPIR_Request* entry;    /* null if nothing matches */
+  MPIR_Request* previous; /* in the queue */
+} MPID_nem_ib_found_t;
+
+extern MPID_nem_ib_index_t MPID_nem_ib_posted_index, MPID_nem_ib_unexpected_index;
+/* While there is an index, these two must follow each change of its queue, or else the third. */
+void MPID_nem_ib_index_last(MPID_nem_ib_index_t* index, MPIR_Request* request,
+                            MPIR_Request* previous);
+void MPID_nem_ib_unindex(MPID_nem_ib_index_t* index, MPIR_Request* request);
+void MPID_nem_ib_drop_index(MPID_nem_ib_index_t* index);
+MPID_nem_ib_found_t MPID_nem_ib_find_receive(MPIDI_Message_match_parts_t message);
+MPID_nem_ib_found_t MPID_nem_ib_find_message(MPIDI_Message_match_parts_t receive);
+
+static inline bool ib_has_index(const MPID_nem_ib_index_t* index) {
+  return index->bits != 0;
+}
+
+static inline void ib_append(MPIR_Request** head, MPIR_Request** tail, MPID_nem_ib_index_t* index,
+                             MPIR_Request* request) {
+  MPIR_Request* last = *tail;
+  *tail = *(last != NULL ? &last->next : head) = request;
+  if (unlikely(ib_has_index(index))) MPID_nem_ib_index_last(index, request, last);
+}
+
+static inline MPID_nem_ib_found_t ib_find_receive(MPIDI_Message_match_parts_t message) {
+  return MPID_nem_ib_posted == NULL ? (MPID_nem_ib_found_t){0} : MPID_nem_ib_find_receive(message);
+}
+
+static inline MPID_nem_ib_found_t ib_find_message(MPIDI_Message_match_parts_t receive) {
+  return MPID_nem_ib_unexpected == NULL ? (MPID_nem_ib_found_t){0}
+                                        : MPID_nem_ib_find_message(receive);
+}
+
+/* ib_queues.c */
+/* ch3's own, but for their search. */
+__typeof__(MPIDI_CH3U_Recvq_FDP_or_AEU) MPID_nem_ib_take_receive_or_queue;
+__typeof__(MPIDI_CH3U_Recvq_FDU_or_AEP) MPID_nem_ib_take_message_or_post;
+__typeof__(MPIDI_CH3U_Recvq_FDU_matchonly) MPID_nem_ib_take_message;
 
 /* ib_stream.c */
 int MPID_nem_ib_open(MPIDI_VC_t* vc);
@@ -185,8 +245,6 @@ extern uintptr_t MPID_nem_ib_crowded;
 extern MPIR_Request* MPID_nem_ib_last_unexpected;
 /* The unexpected messages from other nodes. */
 extern ibnem_amount MPID_nem_ib_queued;
-IB_HOOKED(MPIDI_CH3U_Recvq_FDP_or_AEU);
-IB_HOOKED(MPIDI_CH3U_Recvq_FDU_or_AEP);
 void MPID_nem_ib_count_unexpected(MPIDI_VC_t* vc, MPIR_Request* unexpected);
 void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected);
 /* Returns an error if the rank waits for what it has no request for. */
@@ -309,6 +367,8 @@ void MPID_nem_ib_fail_lost_targets(void);
 int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking);
 
 /* ib_hooks.c */
+/* Whether ch3's engine has more to do than to poll the network. */
+bool MPID_nem_ib_engine_has_work(void);
 /* The progress thread's turn. */
 int MPID_nem_ib_advance(void);
 

@@ -19,6 +19,8 @@ static int init(MPIDI_PG_t* group, int rank, char** card, int* room) {
 static int finalize(void) {
   MPID_nem_ib_end_burst();
   MPID_nem_ib_reset_budget();
+  MPID_nem_ib_drop_index(&MPID_nem_ib_posted_index);
+  MPID_nem_ib_drop_index(&MPID_nem_ib_unexpected_index);
   while (MPID_nem_ib_spilling != NULL) MPID_nem_ib_drop_spill(MPID_nem_ib_spilling);
   MPID_nem_ib_keep_last_counts();
   MPID_nem_ib_close_windows();

@@ -126,6 +126,9 @@ IB_HOOKED(MPIDI_CH3U_Recvq_FDU);
 MPIR_Request* MPIDI_CH3U_Recvq_FDU(MPI_Request send, MPIDI_Message_match* match) {
   MPIR_Request* request = stock_MPIDI_CH3U_Recvq_FDU(send, match);
   if (request == NULL) return NULL;
+  if (ib_has_index(&MPID_nem_ib_unexpected_index)) {
+    MPID_nem_ib_unindex(&MPID_nem_ib_unexpected_index, request);
+  }
   MPID_nem_ib_uncount_unexpected(request);
   if (MPIDI_Request_get_msg_type(request) == MPIDI_REQUEST_RNDV_MSG &&
       request->ch.lmt_tmp_cookie.iov_len != 0) {

@@ -181,6 +181,28 @@ static inline MPIDI_Message_match_parts_t ib_envelope(const MPIDI_CH3_Pkt_t* pac
   return packet->eager_send.match.parts;
 }
 
+/* ---- Matching ---- */
+
+static inline MPIDI_Message_match_parts_t ib_sought(int source, int tag, int context) {
+  return (MPIDI_Message_match_parts_t){.tag = tag, .rank = source, .context_id = context};
+}
+
+/* A collective that has failed marks the tags of its messages. */
+static inline MPIDI_Message_match_parts_t ib_unmarked(MPIDI_Message_match_parts_t message) {
+  message.tag = MPIR_TAG_MASK_ERROR_BITS(message.tag);
+  return message;
+}
+
+static inline bool ib_takes(MPIDI_Message_match_parts_t receive,
+                            MPIDI_Message_match_parts_t message) {
+  return receive.context_id == message.context_id &&
+         (receive.tag == message.tag || receive.tag == MPI_ANY_TAG) &&
+         (receive.rank == message.rank || receive.rank == MPI_ANY_SOURCE);
+}
+
+/* Then only ch3 may change its queues, since it counts what it does for MPI_T. */
+#define IB_QUEUES_ARE_COUNTED ENABLE_PVAR_RECVQ
+
 /* ---- Datatypes ---- */
 
 #if IB_SINCE(5, 0)
@@ -204,6 +226,21 @@ static inline bool ib_is_builtin(MPI_Datatype datatype) {
 /* MPICH lets an empty message have MPI_DATATYPE_NULL, on which ch3 asserts. */
 static inline MPI_Datatype ib_type_for_ch3(MPI_Datatype datatype) {
   return datatype == MPI_DATATYPE_NULL ? IB_BYTE : datatype;
+}
+
+/* Its bytes, and where they start if they are contiguous. For a derived type. */
+static inline MPI_Aint ib_measure(const void* buf, MPI_Aint count, const MPIR_Datatype* type,
+                                  void** start) {
+  *start = type->is_contig ? (void*)((uintptr_t)buf + type->true_lb) : NULL;
+  return count * type->size;
+}
+
+static inline bool ib_pack_all(const void* buf, MPI_Aint count, MPI_Datatype datatype, void* to,
+                               MPI_Aint bytes) {
+  MPI_Aint packed = 0;
+  return MPIR_Typerep_pack(buf, count, datatype, 0, to, bytes, &packed IB_AND_PACK_FLAGS) ==
+             MPI_SUCCESS &&
+         packed == bytes;
 }
 
 /* These two move a range of the bytes that a request's buffer holds. */
@@ -252,11 +289,7 @@ static inline void ib_release_kept_object(int handle) {
 #define IB_ALL_REQUESTS (REQUEST_NUM_BLOCKS * REQUEST_NUM_INDICES)
 #endif
 
-/* ch3 takes all requests from the first pool, so this implies that both its queues are empty. */
-static inline bool ib_no_request_in_use(void) {
-  return MPIR_Request_mem[0].num_avail == MPIR_Request_mem[0].num_allocated;
-}
-
+/* ch3 takes all requests from the first pool. */
 static inline int64_t ib_requests_in_use(void) {
   return MPIR_Request_mem[0].num_allocated - MPIR_Request_mem[0].num_avail;
 }
@@ -352,14 +385,74 @@ static inline void ib_show_send_to_debugger(MPIR_Request* send, const void* buf,
   (void)send, (void)buf, (void)count;
 }
 
-/* What MPID_Irecv does to a receive of a predefined type that has found no message. */
-static inline void ib_finish_posting(MPIR_Request* receive) {
+/* What ch3 makes of a whole eager message that finds no receive, but for its place in the queue. It
+ * owns the buffer, which is from MPL_malloc unless the message is empty. */
+static inline MPIR_Request* ib_create_unexpected(MPIDI_Message_match_parts_t envelope,
+                                                 MPI_Request sender, void* buffer, intptr_t bytes) {
+  MPIR_Request* message = MPIR_Request_create(MPIR_REQUEST_KIND__RECV);
+  MPIR_cc_set(&message->cc, 0);
+  message->next = message->dev.partner_request = NULL;
+  message->status.MPI_SOURCE = envelope.rank;
+  message->status.MPI_TAG = envelope.tag;
+  MPIR_STATUS_SET_COUNT(message->status, bytes);
+  message->dev.match.parts = envelope;
+  message->dev.sender_req_id = sender;
+  message->dev.tmpbuf = buffer;
+  message->dev.tmpbuf_sz = message->dev.recv_data_sz = bytes;
+  message->dev.recv_pending_count = 1;
+  MPIDI_Request_set_msg_type(message, MPIDI_REQUEST_EAGER_MSG);
+#if IB_SINCE(4, 1)
+  MPII_UNEXPQ_REMEMBER(message, envelope.rank, envelope.tag, envelope.context_id);
+#endif
+  return message;
+}
+
+static inline bool ib_is_revoked(int context) {
+  MPIR_Comm* comm = NULL;
+  MPIDI_CH3I_Comm_find(context, &comm);
+  return comm != NULL && comm->revoked;
+}
+
+static inline void ib_hide_message_from_debugger(MPIR_Request* unexpected) {
+#if IB_SINCE(4, 1)
+  MPII_UNEXPQ_FORGET(unexpected);
+#endif
+  (void)unexpected;
+}
+
+/* What MPID_Irecv makes of a receive that has found no message, but for its place in the queue. */
+static inline MPIR_Request* ib_create_receive(MPIDI_Message_match_parts_t sought, MPIR_Comm* comm,
+                                              void* buf, MPI_Aint count, MPI_Datatype datatype,
+                                              MPIR_Datatype* derived) {
+  MPIR_Request* receive = MPIR_Request_create(MPIR_REQUEST_KIND__RECV);
+  MPIR_Object_set_ref(receive, 2);
+  receive->comm = comm;
+  MPIR_Comm_add_ref(comm);
+  receive->next = receive->dev.partner_request = NULL;
+  receive->dev.match.parts = sought;
+  receive->dev.mask.parts =
+      ib_sought(sought.rank == MPI_ANY_SOURCE ? 0 : ~0, sought.tag == MPI_ANY_TAG ? 0 : ~0, ~0);
+  receive->dev.user_buf = buf;
+  receive->dev.user_count = count;
+  receive->dev.datatype = datatype;
   receive->dev.recv_pending_count = 1;
+  if (derived != NULL) {
+    receive->dev.datatype_ptr = derived;
+    MPIR_Datatype_ptr_add_ref(derived);
+  }
 #if IB_SINCE(4, 1)
   MPII_RECVQ_REMEMBER(receive, receive->dev.match.parts.rank, receive->dev.match.parts.tag,
                       receive->comm->recvcontext_id, receive->dev.user_buf,
                       receive->dev.user_count);
 #endif
+  return receive;
+}
+
+/* Whether all of an unexpected message is in its buffer, and its sender wants no answer. */
+static inline bool ib_is_whole_and_plain(const MPIR_Request* message) {
+  return MPIDI_Request_get_msg_type(message) == MPIDI_REQUEST_EAGER_MSG &&
+         !MPIDI_Request_get_sync_send_flag(message) && MPIR_cc_get(message->cc) == 0 &&
+         message->status.MPI_ERROR == MPI_SUCCESS;
 }
 
 /* Whether its owner still holds it, and nothing but its counts waits for its completion. */
@@ -397,6 +490,63 @@ static inline void** ib_attachment(MPIR_Request* request) {
   return &request->dev.ext_hdr_ptr;
 }
 
+static inline bool ib_is_send_or_receive(const MPIR_Request* request) {
+  return request->kind == MPIR_REQUEST_KIND__SEND || request->kind == MPIR_REQUEST_KIND__RECV;
+}
+
+/* The send or receive that a request is, or that a persistent one has started. Null for any other.
+ */
+static inline MPIR_Request* ib_message_of(MPIR_Request* request) {
+  if (likely(ib_is_send_or_receive(request))) return request;
+  if (request->kind != MPIR_REQUEST_KIND__PREQUEST_SEND &&
+      request->kind != MPIR_REQUEST_KIND__PREQUEST_RECV) {
+    return NULL;
+  }
+  MPIR_Request* started = request->u.persist.real_request;
+  return started != NULL && ib_is_send_or_receive(started) ? started : NULL;
+}
+
+/* Makes a persistent request inactive. What it had started is the caller's to free. */
+static inline void ib_end_round(MPIR_Request* persistent) {
+  MPIR_cc_set(&persistent->cc, 0);
+  persistent->cc_ptr = &persistent->cc;
+  persistent->u.persist.real_request = NULL;
+}
+
+/* From 4.2 MPIR_Wait and MPIR_Waitall take pointers, and their callers free the requests. */
+#define IB_WAITS_TAKE_HANDLES (!IB_SINCE(4, 2))
+
+#if IB_WAITS_TAKE_HANDLES
+/* Null for a handle that is null, predefined or of another pool, which is for MPICH to look at. */
+static inline MPIR_Request* ib_request_with(MPI_Request handle) {
+  const unsigned kind = (unsigned)MPIR_REQUEST << HANDLE_MPI_KIND_SHIFT;
+  const unsigned direct =
+      (unsigned)handle - (kind | (unsigned)HANDLE_KIND_DIRECT << HANDLE_KIND_SHIFT);
+  const unsigned indirect =
+      (unsigned)handle - (kind | (unsigned)HANDLE_KIND_INDIRECT << HANDLE_KIND_SHIFT);
+  const unsigned block = indirect >> REQUEST_BLOCK_SHIFT;
+  if (direct < MPIR_REQUEST_PREALLOC) return &MPIR_Request_direct[direct];
+  if (block >= (unsigned)MPIR_Request_mem[0].indirect_size) return NULL;
+  return (MPIR_Request*)MPIR_Request_mem[0].indirect[block] + (indirect & REQUEST_OBJECT_MASK);
+}
+
+/* Most requests have their owner's reference alone by then, and own nothing but one to their
+ * communicator, which is not the last. Finer locks than the global one guard the allocator. */
+static inline void ib_free_complete(MPIR_Request* request) {
+  MPIR_Comm* comm = request->comm;
+  if (unlikely(MPICH_THREAD_GRANULARITY > MPICH_THREAD_GRANULARITY__GLOBAL ||
+               MPIR_Object_get_ref(request) != 1 || comm == NULL ||
+               MPIR_Object_get_ref(comm) <= 1 || ib_needs_free_hook(request) ||
+               ib_needs_destroy_hook(request))) {
+    MPIR_Request_free(request);
+    return;
+  }
+  MPIR_Object_set_ref(request, 0);
+  MPIR_Object_set_ref(comm, MPIR_Object_get_ref(comm) - 1);
+  MPIR_Handle_obj_free_unsafe(&MPIR_Request_mem[0], request, FALSE);
+}
+#endif
+
 static inline bool ib_is_partitioned(const MPIR_Request* request) {
   return request->kind == MPIR_REQUEST_KIND__PART_SEND ||
          request->kind == MPIR_REQUEST_KIND__PART_RECV;
@@ -425,6 +575,22 @@ static inline void ib_set_round_open(MPIR_Request* partitioned, bool open) {
 
 static inline int ib_completions_so_far(void) {
   return MPL_atomic_relaxed_load_int(&MPIDI_CH3I_progress_completion_count);
+}
+
+/* Whether there have been any since the wait began, or since it last asked. */
+static inline bool ib_notice_completions(MPID_Progress_state* wait) {
+  const int seen = wait->ch.completion_count;
+  wait->ch.completion_count = ib_completions_so_far();
+  return wait->ch.completion_count != seen;
+}
+
+/* It is in the middle of nemesis's loop, and has only let go of the lock. */
+static inline bool ib_another_thread_polls(void) {
+#ifdef MPICH_IS_THREADED
+  return MPIDI_CH3I_progress_blocked;
+#else
+  return false;
+#endif
 }
 
 static inline bool ib_shared_memory_has_arrivals(void) {

@@ -128,3 +128,17 @@ int MPID_nem_ib_poll(int blocking) {
   }
   return slow_path(blocking, sleep, look_around);
 }
+
+IB_HOOKED(MPIDI_CH3I_Progress);
+
+/* What a rank waits for has often come while it computed. Then one poll is all that it takes, where
+ * ch3's engine makes two, and looks at shared memory and its hooks. */
+int MPIDI_CH3I_Progress(MPID_Progress_state* state, int blocking) {
+  static unsigned tries;
+  if (blocking && MPID_nem_ib_endpoint != NULL && !ib_another_thread_polls() &&
+      !MPID_nem_ib_engine_has_work() && ++tries % IB_DIRECT_IN_A_ROW != 0) {
+    const int mpi_errno = MPID_nem_ib_poll(FALSE);
+    if (mpi_errno != MPI_SUCCESS || ib_notice_completions(state)) return mpi_errno;
+  }
+  return stock_MPIDI_CH3I_Progress(state, blocking);
+}

@@ -27,7 +27,26 @@ static void end(const MPID_nem_ib_wanted_t* probe) {
   *link = probe->next;
 }
 
+/* The message has often come while the rank computed, and is the only one. */
+static inline bool finds_oldest(int source, int tag, const MPIR_Comm* comm, int attribute,
+                                MPI_Status* status) {
+  static unsigned tries;
+  if (MPID_nem_ib_unexpected == NULL && MPID_nem_ib_endpoint != NULL &&
+      !ib_another_thread_polls() && ++tries % IB_DIRECT_IN_A_ROW != 0) {
+    ibnem_poll(MPID_nem_ib_endpoint, IBNEM_BUSY);
+  }
+  const MPIR_Request* oldest = MPID_nem_ib_unexpected;
+  const int context = comm->recvcontext_id + ib_context_offset(attribute);
+  if (oldest == NULL || comm->revoked || MPID_nem_ib_endpoint == NULL ||
+      !ib_takes(ib_sought(source, tag, context), oldest->dev.match.parts)) {
+    return false;
+  }
+  MPIR_Request_extract_status(oldest, status);
+  return true;
+}
+
 int MPID_Probe(int source, int tag, MPIR_Comm* comm, int attribute, MPI_Status* status) {
+  if (finds_oldest(source, tag, comm, attribute, status)) return MPI_SUCCESS;
   MPID_nem_ib_wanted_t probe = sought(source, tag, comm, attribute);
   begin(&probe);
   const int mpi_errno = stock_MPID_Probe(source, tag, comm, attribute, status);

@@ -1,4 +1,4 @@
-/* Small messages are of a predefined type and fit one packet. They skip ch3's packet and handlers,
+/* Small messages fit one packet. They skip ch3's packet and handlers,
  * and carry a header of two words, or of one if they travel alone.
  *
  * Word 0 holds, from its low end, the context (16 bits), the length (15), the mark and the tag.

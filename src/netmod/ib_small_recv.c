@@ -15,7 +15,7 @@ struct MPID_nem_ib_direct {
 
 struct MPID_nem_ib_direct* MPID_nem_ib_direct;
 
-/* For a message that is unexpected or truncated, or goes into a derived datatype. */
+/* For a message that is unexpected or truncated, or is to be scattered. */
 static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Request* receive,
                                                          bool posted, char* data, intptr_t bytes) {
   intptr_t taken = bytes;
@@ -33,11 +33,28 @@ static __attribute__((noinline)) int receive_through_ch3(MPIDI_VC_t* vc, MPIR_Re
   return MPID_nem_handle_pkt(vc, data + taken, bytes - taken);
 }
 
-static inline bool takes_plain_copy(const MPIR_Request* receive, intptr_t bytes) {
+/* Where the message can simply be copied to, or null. */
+static inline void* plain_room(const MPIR_Request* receive, intptr_t bytes) {
   const MPI_Datatype type = receive->dev.datatype;
-  return HANDLE_IS_BUILTIN(type) &&
-         bytes <= receive->dev.user_count * MPIR_Datatype_get_basic_size(type) &&
-         ib_can_complete_in_place(receive);
+  void* start = receive->dev.user_buf;
+  const MPI_Aint room =
+      likely(ib_is_builtin(type))
+          ? receive->dev.user_count * MPIR_Datatype_get_basic_size(type)
+          : ib_measure(start, receive->dev.user_count, receive->dev.datatype_ptr, &start);
+  return bytes <= room && ib_can_complete_in_place(receive) ? start : NULL;
+}
+
+/* Messages mostly come in the order of their receives. Nemesis need not hear of one that no peer of
+ * its own could match, and has no use for a wildcard under this netmod. */
+static inline MPIR_Request* take_first_posted(MPIDI_Message_match_parts_t message) {
+  MPIR_Request* first = MPID_nem_ib_posted;
+  if (IB_QUEUES_ARE_COUNTED || first == NULL || !ib_takes(first->dev.match.parts, message) ||
+      ib_has_index(&MPID_nem_ib_posted_index)) {
+    return NULL;
+  }
+  MPID_nem_ib_posted = first->next;
+  if (first->next == NULL) MPID_nem_ib_posted_tail = NULL;
+  return first;
 }
 
 static inline MPIDI_Message_match_parts_t envelope(uint64_t word, uint64_t rank) {
@@ -46,21 +63,44 @@ static inline MPIDI_Message_match_parts_t envelope(uint64_t word, uint64_t rank)
                                        .context_id = (uint16_t)word};
 }
 
+/* For when no receive is posted at all. Returns false if the message is for ch3 to queue. */
+static __attribute__((noinline, flatten)) bool queue_unexpected(MPIDI_VC_t* vc,
+                                                                MPIDI_Message_match_parts_t parts,
+                                                                MPI_Request sender,
+                                                                const char* data, intptr_t bytes) {
+  if (IB_QUEUES_ARE_COUNTED || bytes == 0 || ib_is_revoked(parts.context_id)) return false;
+  void* buffer = MPL_malloc(bytes, MPL_MEM_BUFFER);
+  if (buffer == NULL) return false;
+  ibnem_copy(buffer, data, bytes);
+  MPIR_Request* message = ib_create_unexpected(parts, sender, buffer, bytes);
+  ib_append(&MPID_nem_ib_unexpected, &MPID_nem_ib_unexpected_tail, &MPID_nem_ib_unexpected_index,
+            message);
+  MPID_nem_ib_count_unexpected(vc, message);
+  return true;
+}
+
 static inline __attribute__((always_inline)) void receive_one(MPIDI_VC_t* vc,
                                                               MPIDI_Message_match_parts_t parts,
                                                               MPI_Request sender, char* data,
                                                               intptr_t bytes) {
-  MPIDI_Message_match match = {.parts = parts};
-  int posted = FALSE;
-  MPIR_Request* receive = stock_MPIDI_CH3U_Recvq_FDP_or_AEU(&match, &posted);
-  if (!posted && ib_was_dropped(receive)) return;
-  receive->status.MPI_SOURCE = match.parts.rank;
-  receive->status.MPI_TAG = match.parts.tag;
+  MPIR_Request* receive = take_first_posted(parts);
+  bool posted = true;
+  if (unlikely(receive == NULL)) {
+    if (MPID_nem_ib_posted == NULL && queue_unexpected(vc, parts, sender, data, bytes)) return;
+    MPIDI_Message_match match = {.parts = parts};
+    int found = FALSE;
+    receive = MPID_nem_ib_take_receive_or_queue(&match, &found);
+    posted = found;
+    if (!posted && ib_was_dropped(receive)) return;
+  }
+  receive->status.MPI_SOURCE = parts.rank;
+  receive->status.MPI_TAG = parts.tag;
   MPIR_STATUS_SET_COUNT(receive->status, bytes);
   receive->dev.recv_data_sz = bytes;
   MPIDI_Request_set_msg_type(receive, MPIDI_REQUEST_EAGER_MSG);
-  if (likely(posted && takes_plain_copy(receive, bytes))) {
-    ibnem_copy(receive->dev.user_buf, data, bytes);
+  void* room = posted ? plain_room(receive, bytes) : NULL;
+  if (likely(room != NULL)) {
+    ibnem_copy(room, data, bytes);
     ib_complete_in_place(receive);
   } else {
     receive->dev.sender_req_id = sender;
@@ -147,13 +187,22 @@ void MPID_nem_ib_deliver_small(MPIDI_VC_t* vc, char* data, size_t bytes) {
   }
 }
 
-/* With no request in use, ch3's queues are empty, and the next message that matches is this
- * receive's. So it waits a moment for that, and is posted only if something else happens first. */
-static inline bool may_receive_directly(const MPIR_Comm* comm, int rank, MPI_Datatype datatype,
-                                        MPI_Aint room) {
+/* Whether the next message that matches is this receive's, and none has come yet. */
+static __attribute__((noinline)) bool is_first_in_line(MPIDI_Message_match_parts_t wanted) {
+  return !MPID_nem_ib_crowded && ib_find_message(wanted).entry == NULL &&
+         (MPID_nem_ib_posted == NULL ||
+          (wanted.tag != MPI_ANY_TAG && ib_find_receive(wanted).entry == NULL)) &&
+         !MPID_nem_ib_engine_has_work();
+}
+
+/* Such a receive waits a moment, and is posted only if something else happens first. */
+static inline bool may_receive_directly(const MPIR_Comm* comm, MPIDI_Message_match_parts_t wanted,
+                                        MPI_Datatype datatype, MPI_Aint room) {
   static unsigned tries;
-  return ib_no_request_in_use() && rank >= 0 && room <= LONGEST_DIRECT && !MPIR_IS_THREADED &&
-         ib_small_stream(comm, rank, datatype, room) != NULL && ++tries % IB_DIRECT_IN_A_ROW != 0;
+  return wanted.rank >= 0 && room <= LONGEST_DIRECT && !MPIR_IS_THREADED &&
+         ib_small_stream(comm, wanted.rank, datatype, room) != NULL &&
+         (ib_requests_in_use() == 0 || is_first_in_line(wanted)) &&
+         ++tries % IB_DIRECT_IN_A_ROW != 0;
 }
 
 static inline __attribute__((always_inline)) bool receive_small(void* buf, MPI_Aint count,
@@ -165,7 +214,7 @@ static inline __attribute__((always_inline)) bool receive_small(void* buf, MPI_A
                                                   .context_id = comm->recvcontext_id + offset},
                                        .buffer = buf,
                                        .bytes = count * MPIR_Datatype_get_basic_size(datatype)};
-  if (!may_receive_directly(comm, rank, datatype, receive.bytes)) return false;
+  if (!may_receive_directly(comm, receive.wanted, datatype, receive.bytes)) return false;
   MPID_nem_ib_direct = &receive;
   ib_spin();
   MPID_nem_ib_direct = NULL;
@@ -184,13 +233,41 @@ bool MPID_nem_ib_receive_small(void* buf, MPI_Aint count, MPI_Datatype datatype,
   return receive_small(buf, count, datatype, rank, tag, comm, IB_COLLECTIVE, status);
 }
 
+/* For a receive whose message is the oldest of the unexpected ones, as it is after most probes. */
+static __attribute__((noinline, flatten)) bool receive_oldest(void* buf, MPI_Aint count,
+                                                              MPI_Datatype datatype,
+                                                              MPIDI_Message_match_parts_t wanted,
+                                                              MPI_Status* status) {
+  MPIR_Request* message = MPID_nem_ib_unexpected;
+  const intptr_t bytes = message->dev.recv_data_sz;
+  if (IB_QUEUES_ARE_COUNTED || !ib_takes(wanted, message->dev.match.parts) ||
+      !HANDLE_IS_BUILTIN(datatype) || !ib_is_whole_and_plain(message) ||
+      bytes > count * MPIR_Datatype_get_basic_size(datatype) ||
+      ib_has_index(&MPID_nem_ib_unexpected_index)) {
+    return false;
+  }
+  MPID_nem_ib_unexpected = message->next;
+  if (message->next == NULL) MPID_nem_ib_unexpected_tail = NULL;
+  ib_hide_message_from_debugger(message);
+  MPID_nem_ib_uncount_unexpected(message);
+  if (bytes != 0) {
+    ibnem_copy(buf, message->dev.tmpbuf, bytes);
+    MPL_free(message->dev.tmpbuf);
+  }
+  MPIR_Request_extract_status(message, status);
+  MPIR_Request_free(message);
+  return true;
+}
+
 IB_HOOKED(MPID_Recv);
 
 /* A collective's receive has had its chance before it gets here. */
 int MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
               int attribute, MPI_Status* status, MPIR_Request** request) {
   if (ib_context_offset(attribute) == IB_PT2PT &&
-      receive_small(buf, count, datatype, rank, tag, comm, IB_PT2PT, status)) {
+      ((MPID_nem_ib_unexpected != NULL && !comm->revoked &&
+        receive_oldest(buf, count, datatype, ib_sought(rank, tag, comm->recvcontext_id), status)) ||
+       receive_small(buf, count, datatype, rank, tag, comm, IB_PT2PT, status))) {
     *request = NULL;
     return MPI_SUCCESS;
   }
@@ -198,28 +275,30 @@ int MPID_Recv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int ta
                          request);
 }
 
-static inline bool is_from_another_node(const MPIR_Comm* comm, int rank) {
+/* Otherwise nemesis must hear of the receive, or ch3 fail it. */
+static inline bool needs_only_queue(const MPIR_Comm* comm, int rank) {
   MPIDI_VC_t* vc = NULL;
-  if (rank < 0) return false;
+  if (IB_QUEUES_ARE_COUNTED || comm->revoked || MPID_nem_ib_unexpected != NULL) return false;
+  if (unlikely(rank < 0)) return rank == MPI_ANY_SOURCE && MPID_nem_ib_endpoint != NULL;
   MPIDI_Comm_get_vc(comm, rank, &vc);
-  return ib_is_ours(vc);
+  return ib_is_ours(vc) && vc->state != MPIDI_VC_STATE_MORIBUND;
 }
 
 /* A small receive that no unexpected message can match has only to be posted. MPICH's collectives
  * and MPI_Sendrecv call ch3's own. */
-int MPID_Irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag, MPIR_Comm* comm,
-               int attribute, MPIR_Request** request) {
-  if (unlikely(!ib_is_builtin(datatype) ||
-               count * MPIR_Datatype_get_basic_size(datatype) > MPID_nem_ib_largest_eager ||
-               MPID_nem_ib_queued.messages != 0 || comm->revoked ||
-               !is_from_another_node(comm, rank))) {
+__attribute__((flatten)) int MPID_Irecv(void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                                        int tag, MPIR_Comm* comm, int attribute,
+                                        MPIR_Request** request) {
+  MPIR_Datatype* derived = NULL;
+  if (unlikely(!ib_is_builtin(datatype))) MPIR_Datatype_get_ptr(datatype, derived);
+  const MPI_Aint size = derived != NULL ? derived->size : MPIR_Datatype_get_basic_size(datatype);
+  if (unlikely(count * size > MPID_nem_ib_largest_eager || MPID_nem_ib_crowded ||
+               !needs_only_queue(comm, rank))) {
     return MPID_nem_ib_irecv(buf, count, datatype, rank, tag, comm, attribute, request);
   }
-  int found;
-  MPIR_Request* receive = *request = stock_MPIDI_CH3U_Recvq_FDU_or_AEP(
-      rank, tag, comm->recvcontext_id + ib_context_offset(attribute), comm, buf, count, datatype,
-      &found);
-  if (receive == NULL) return MPID_nem_ib_error(MPI_ERR_NO_MEM, "MPICH has no request left");
-  ib_finish_posting(receive);
+  *request =
+      ib_create_receive(ib_sought(rank, tag, comm->recvcontext_id + ib_context_offset(attribute)),
+                        comm, buf, count, datatype, derived);
+  ib_append(&MPID_nem_ib_posted, &MPID_nem_ib_posted_tail, &MPID_nem_ib_posted_index, *request);
   return MPI_SUCCESS;
 }

@@ -2,6 +2,9 @@
  * cannot decline a message. */
 #include "ib_small.h"
 
+/* A longer scattered message is packed straight into vbufs, which spares it a copy. */
+#define LONGEST_PACKED 2048
+
 IB_HOOKED(MPID_Send);
 IB_HOOKED(MPID_Isend);
 
@@ -46,6 +49,38 @@ bool MPID_nem_ib_isend_small(const void* buf, MPI_Aint count, MPI_Datatype datat
   return isend_small(buf, count, datatype, rank, tag, comm, IB_COLLECTIVE, false, request);
 }
 
+/* The bytes of a small message of a derived type: where they lie, or packed into `room`. Returns
+ * null if the message is for ch3 to send. */
+static inline const void* flatten(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank,
+                                  const MPIR_Comm* comm, char room[LONGEST_PACKED],
+                                  MPI_Aint* bytes) {
+  MPIR_Datatype* type = NULL;
+  void* start = NULL;
+  if (ib_is_builtin(datatype)) return NULL;
+  MPIR_Datatype_get_ptr(datatype, type);
+  *bytes = ib_measure(buf, count, type, &start);
+  if (start != NULL) return start;
+  const bool packs =
+      *bytes <= LONGEST_PACKED && ib_small_stream(comm, rank, IB_BYTE, *bytes) != NULL;
+  return packs && ib_pack_all(buf, count, datatype, room, *bytes) ? room : NULL;
+}
+
+static __attribute__((noinline)) int send_derived(const void* buf, MPI_Aint count,
+                                                  MPI_Datatype datatype, int rank, int tag,
+                                                  MPIR_Comm* comm, int attribute,
+                                                  MPIR_Request** request) {
+  char room[LONGEST_PACKED];
+  MPI_Aint bytes = 0;
+  const void* data =
+      ib_is_plain_send(attribute) ? flatten(buf, count, datatype, rank, comm, room, &bytes) : NULL;
+  if (data != NULL &&
+      ib_send_small(data, bytes, IB_BYTE, rank, tag, comm, ib_context_offset(attribute))) {
+    return MPI_SUCCESS;
+  }
+  return stock_MPID_Send(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
+                         request);
+}
+
 int MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, int tag,
               MPIR_Comm* comm, int attribute, MPIR_Request** request) {
   *request = NULL;
@@ -53,14 +88,21 @@ int MPID_Send(const void* buf, MPI_Aint count, MPI_Datatype datatype, int rank, 
              ib_send_small(buf, count, datatype, rank, tag, comm, ib_context_offset(attribute)))) {
     return MPI_SUCCESS;
   }
-  return stock_MPID_Send(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
-                         request);
+  return send_derived(buf, count, datatype, rank, tag, comm, attribute, request);
 }
 
-static __attribute__((noinline)) int isend_through_ch3(const void* buf, MPI_Aint count,
-                                                       MPI_Datatype datatype, int rank, int tag,
-                                                       MPIR_Comm* comm, int attribute,
-                                                       MPIR_Request** request) {
+static __attribute__((noinline, flatten)) int isend_derived(const void* buf, MPI_Aint count,
+                                                            MPI_Datatype datatype, int rank,
+                                                            int tag, MPIR_Comm* comm, int attribute,
+                                                            MPIR_Request** request) {
+  char room[LONGEST_PACKED];
+  MPI_Aint bytes = 0;
+  const void* data =
+      ib_is_plain_send(attribute) ? flatten(buf, count, datatype, rank, comm, room, &bytes) : NULL;
+  if (data != NULL && isend_small(data, bytes, IB_BYTE, rank, tag, comm,
+                                  ib_context_offset(attribute), true, request)) {
+    return MPI_SUCCESS;
+  }
   return stock_MPID_Isend(buf, count, ib_type_for_ch3(datatype), rank, tag, comm, attribute,
                           request);
 }
@@ -69,9 +111,9 @@ static __attribute__((noinline)) int isend_and_leave(const void* buf, MPI_Aint c
                                                      MPI_Datatype datatype, int rank, int tag,
                                                      MPIR_Comm* comm, int attribute,
                                                      MPIR_Request** request) {
-  const int mpi_errno =
-      isend_through_ch3(buf, count, datatype, rank, tag, comm, attribute, request);
-  if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT) {
+  const int mpi_errno = isend_derived(buf, count, datatype, rank, tag, comm, attribute, request);
+  if (mpi_errno == MPI_SUCCESS && ib_context_offset(attribute) == IB_PT2PT &&
+      *request != MPID_nem_ib_burst_request && !MPIR_Request_is_complete(*request)) {
     MPID_nem_ib_advance_send(*request, count, datatype);
   }
   return mpi_errno;
@@ -90,4 +132,4 @@ static __attribute__((noinline)) int isend_and_leave(const void* buf, MPI_Aint c
   }
 
 ISEND(MPID_Isend, isend_and_leave)
-ISEND(MPID_nem_ib_isend_and_stay, isend_through_ch3)
+ISEND(MPID_nem_ib_isend_and_stay, isend_derived)

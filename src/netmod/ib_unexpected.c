@@ -50,7 +50,7 @@ void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected) {
 }
 
 MPIR_Request* MPIDI_CH3U_Recvq_FDP_or_AEU(MPIDI_Message_match* match, int* posted) {
-  MPIR_Request* receive = stock_MPIDI_CH3U_Recvq_FDP_or_AEU(match, posted);
+  MPIR_Request* receive = MPID_nem_ib_take_receive_or_queue(match, posted);
   if (!*posted && receive != NULL && !ib_was_dropped(receive)) {
     ib_request(receive)->sender = NULL;
     MPID_nem_ib_last_unexpected = receive;
@@ -58,14 +58,11 @@ MPIR_Request* MPIDI_CH3U_Recvq_FDP_or_AEU(MPIDI_Message_match* match, int* poste
   return receive;
 }
 
-IB_HOOKED(MPIDI_CH3U_Recvq_FDU_matchonly);
-
-static __attribute__((noinline)) MPIR_Request* take_or_post(int source, int tag, int context,
-                                                            MPIR_Comm* comm, void* buffer,
-                                                            MPI_Aint count, MPI_Datatype datatype,
-                                                            int* found) {
+MPIR_Request* MPIDI_CH3U_Recvq_FDU_or_AEP(int source, int tag, int context, MPIR_Comm* comm,
+                                          void* buffer, MPI_Aint count, MPI_Datatype datatype,
+                                          int* found) {
   MPIR_Request* receive =
-      stock_MPIDI_CH3U_Recvq_FDU_or_AEP(source, tag, context, comm, buffer, count, datatype, found);
+      MPID_nem_ib_take_message_or_post(source, tag, context, comm, buffer, count, datatype, found);
   if (*found) {
     MPID_nem_ib_uncount_unexpected(receive);
   } else if (MPID_nem_ib_crowded) {
@@ -74,18 +71,9 @@ static __attribute__((noinline)) MPIR_Request* take_or_post(int source, int tag,
   return receive;
 }
 
-MPIR_Request* MPIDI_CH3U_Recvq_FDU_or_AEP(int source, int tag, int context, MPIR_Comm* comm,
-                                          void* buffer, MPI_Aint count, MPI_Datatype datatype,
-                                          int* found) {
-  if (MPID_nem_ib_queued.messages != 0)
-    return take_or_post(source, tag, context, comm, buffer, count, datatype, found);
-  return stock_MPIDI_CH3U_Recvq_FDU_or_AEP(source, tag, context, comm, buffer, count, datatype,
-                                           found);
-}
-
 MPIR_Request* MPIDI_CH3U_Recvq_FDU_matchonly(int source, int tag, int context, MPIR_Comm* comm,
                                              int* found) {
-  MPIR_Request* message = stock_MPIDI_CH3U_Recvq_FDU_matchonly(source, tag, context, comm, found);
+  MPIR_Request* message = MPID_nem_ib_take_message(source, tag, context, comm, found);
   if (*found) MPID_nem_ib_uncount_unexpected(message);
   return message;
 }

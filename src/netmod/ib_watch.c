@@ -1,9 +1,8 @@
-/* Keeps track of whom the rank may be waiting for, at no cost to a small message: ch3's queue of
- * posted receives, and a list of the VCs on which some other wait has begun. */
+/* Keeps track of whom the rank may be waiting for, at no cost to a small message: a list of the
+ * VCs on which some wait has begun that ch3's queue of posted receives does not show. */
 #include "ib_impl.h"
 
 MPIDI_Comm_ops_t MPID_nem_ib_comm_ops;
-MPIR_Request* MPID_nem_ib_posted;
 MPIDI_VC_t* MPID_nem_ib_listed;
 
 /* Nemesis hears of each receive that enters or leaves the posted queue, for the sake of wildcards
@@ -19,12 +18,10 @@ IB_HOOKED(MPIDI_CH3I_Posted_recv_enqueued);
 IB_HOOKED(MPIDI_CH3I_Posted_recv_dequeued);
 
 void MPIDI_CH3I_Posted_recv_enqueued(MPIR_Request* receive) {
-  if (MPID_nem_ib_posted == NULL) MPID_nem_ib_posted = receive;
   if (!names_our_peer(receive)) stock_MPIDI_CH3I_Posted_recv_enqueued(receive);
 }
 
 int MPIDI_CH3I_Posted_recv_dequeued(MPIR_Request* receive) {
-  ib_note_unposted(receive);
   return names_our_peer(receive) ? FALSE : stock_MPIDI_CH3I_Posted_recv_dequeued(receive);
 }
 

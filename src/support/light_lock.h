@@ -23,6 +23,8 @@ class LightLock {
     }
   }
 
+  [[nodiscard]] bool looks_held() const { return held_.load(std::memory_order_relaxed) != 0; }
+
  private:
   void wait();
   void wake();

@@ -48,6 +48,7 @@ class DataMutex {
     if constexpr (kDebug) held_locks.data = false;
     mutex_.unlock();
   }
+  [[nodiscard]] bool looks_held() const { return mutex_.looks_held(); }
 
  private:
   LightLock mutex_;

@@ -68,6 +68,12 @@ void AsyncProgress::run() {
     const bool by_event = sources[0].revents != 0;
     if (by_event) wakeup_.clear();
     if (sources[1].revents != 0 && !timer_.take_expiry() && !by_event) continue;
+    // Whoever has the lock is polling. To wait for it would take the core from that thread, again
+    // and again while it posts a long transfer.
+    if (!by_event && shared_.mutex.looks_held()) {
+      timer_.set(Pace::kLongestTick);
+      continue;
+    }
     {
       const DataGuard guard(shared_.mutex);
       ++shared_.counters.progress_wakeups;
