@@ -15,6 +15,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_memory.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpit.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_nonblocking.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_pack.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_part.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_pending.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_poll.c \
@@ -37,6 +38,10 @@ mpi_core_sources += \
 noinst_HEADERS += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_impl.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich_progress.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich_requests.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich_types.h \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_mpich_windows.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_queue_ends.h \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small.h
 
@@ -62,6 +67,8 @@ $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDU_or_AEP=stock_MPIDI_CH3U_
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FDP_or_AEU=stock_MPIDI_CH3U_Recvq_FDP_or_AEU
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FU=stock_MPIDI_CH3U_Recvq_FU
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_DP=stock_MPIDI_CH3U_Recvq_DP
+$(ib_any)-typerep_dataloop_pack.lo: DEFS += -DMPIR_Typerep_pack=stock_MPIR_Typerep_pack
+$(ib_any)-typerep_dataloop_pack.lo: DEFS += -DMPIR_Typerep_unpack=stock_MPIR_Typerep_unpack
 $(ib_any)-request_impl.lo: DEFS += -DMPIR_Wait=stock_MPIR_Wait
 $(ib_any)-request_impl.lo: DEFS += -DMPIR_Waitall=stock_MPIR_Waitall
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Progress=stock_MPIDI_CH3I_Progress

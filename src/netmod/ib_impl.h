@@ -6,7 +6,8 @@
 #ifndef IB_IMPL_H_INCLUDED
 #define IB_IMPL_H_INCLUDED
 
-#include "ib_mpich.h"
+#include "ib_mpich_progress.h"
+#include "ib_mpich_windows.h"
 
 #include <ibnem/ibnem.h>
 
@@ -81,6 +82,8 @@ int MPID_nem_ib_report(int error_class, const char* message);
 /* The first error of an upcall, for the poll to return. */
 extern int MPID_nem_ib_deferred_error;
 void MPID_nem_ib_defer_error(int mpi_errno);
+
+/* ib_pack.c */
 
 /* ib_endpoint.c */
 /* Null in a single-node job on a node with no adapter. */
@@ -258,8 +261,6 @@ bool MPID_nem_ib_spill(MPIDI_VC_t* vc, const char* data, size_t bytes);
 void MPID_nem_ib_unspill(void (*deliver)(MPIDI_VC_t* vc, char* data, size_t bytes));
 void MPID_nem_ib_drop_spill(MPIDI_VC_t* vc);
 
-/* ib_probe.c */
-
 /* ib_send.c */
 int MPID_nem_ib_start_contig(MPIDI_VC_t* vc, void* header, intptr_t header_size, void* data,
                              intptr_t data_size, MPIR_Request** request);
@@ -344,15 +345,6 @@ int MPID_nem_ib_issue_deferred(void);
 bool MPID_nem_ib_fail_ops_without_access(MPID_nem_ib_window_t* window, MPIDI_VC_t* lost);
 void MPID_nem_ib_transfer_done(ibnem_op* op, ibnem_status status);
 
-/* Polls libibnem alone for a moment. What that defers must be issued here: ch3's engine runs its
- * hooks only after a completion of its own wait, and would sleep on it. */
-static inline void ib_spin(void) {
-  ibnem_spin(MPID_nem_ib_endpoint);
-  if (unlikely(MPID_nem_ib_deferred_targets != NULL)) {
-    MPID_nem_ib_defer_error(MPID_nem_ib_issue_deferred());
-  }
-}
-
 /* ib_rma.c */
 typedef struct {
   MPIR_Win* window; /* null outside a call that completes one-sided operations */
@@ -371,6 +363,8 @@ int MPID_nem_ib_rma_progress(MPID_Progress_state* state, int blocking);
 bool MPID_nem_ib_engine_has_work(void);
 /* The progress thread's turn. */
 int MPID_nem_ib_advance(void);
+
+/* ib_probe.c */
 
 /* ib_small_send.c */
 /* MPI_Sendrecv calls this in place of MPID_Isend, since it waits for the send itself. */

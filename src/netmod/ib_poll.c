@@ -132,12 +132,19 @@ int MPID_nem_ib_poll(int blocking) {
 IB_HOOKED(MPIDI_CH3I_Progress);
 
 /* What a rank waits for has often come while it computed. Then one poll is all that it takes, where
- * ch3's engine makes two, and looks at shared memory and its hooks. */
+ * ch3's engine makes two, and looks at shared memory and its hooks.
+ *
+ * A blocking wait of that engine runs the hooks only after a completion of its own. It would sleep
+ * on what a poll outside it has left them to do, so a pass that does not block comes first. */
 int MPIDI_CH3I_Progress(MPID_Progress_state* state, int blocking) {
   static unsigned tries;
-  if (blocking && MPID_nem_ib_endpoint != NULL && !ib_another_thread_polls() &&
-      !MPID_nem_ib_engine_has_work() && ++tries % IB_DIRECT_IN_A_ROW != 0) {
-    const int mpi_errno = MPID_nem_ib_poll(FALSE);
+  if (blocking && MPID_nem_ib_endpoint != NULL && !ib_another_thread_polls()) {
+    int mpi_errno = MPI_SUCCESS;
+    if (MPID_nem_ib_engine_has_work()) {
+      mpi_errno = stock_MPIDI_CH3I_Progress(NULL, FALSE);
+    } else if (++tries % IB_DIRECT_IN_A_ROW != 0) {
+      mpi_errno = MPID_nem_ib_poll(FALSE);
+    }
     if (mpi_errno != MPI_SUCCESS || ib_notice_completions(state)) return mpi_errno;
   }
   return stock_MPIDI_CH3I_Progress(state, blocking);

@@ -32,7 +32,8 @@ static inline bool finds_oldest(int source, int tag, const MPIR_Comm* comm, int 
                                 MPI_Status* status) {
   static unsigned tries;
   if (MPID_nem_ib_unexpected == NULL && MPID_nem_ib_endpoint != NULL &&
-      !ib_another_thread_polls() && ++tries % IB_DIRECT_IN_A_ROW != 0) {
+      !ib_another_thread_polls() && !MPID_nem_ib_engine_has_work() &&
+      ++tries % IB_DIRECT_IN_A_ROW != 0) {
     ibnem_poll(MPID_nem_ib_endpoint, IBNEM_BUSY);
   }
   const MPIR_Request* oldest = MPID_nem_ib_unexpected;

@@ -80,7 +80,7 @@ static bool flushed_at_once(int rank, MPIR_Win* mpich) {
       ++tries % IB_DIRECT_IN_A_ROW == 0) {
     return false;
   }
-  ib_spin();
+  ibnem_spin(MPID_nem_ib_endpoint);
   return target->open == 0 && !target->failed && ib_has_nothing_to_flush(mpich, rank);
 }
 

@@ -216,7 +216,7 @@ static inline __attribute__((always_inline)) bool receive_small(void* buf, MPI_A
                                        .bytes = count * MPIR_Datatype_get_basic_size(datatype)};
   if (!may_receive_directly(comm, receive.wanted, datatype, receive.bytes)) return false;
   MPID_nem_ib_direct = &receive;
-  ib_spin();
+  ibnem_spin(MPID_nem_ib_endpoint);
   MPID_nem_ib_direct = NULL;
   if (!receive.done || status == MPI_STATUS_IGNORE) return receive.done;
   status->MPI_SOURCE = rank;

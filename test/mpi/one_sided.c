@@ -239,6 +239,8 @@ static void reattach(int unheard) {
     if (rank == 0) {
       await_flag("attached", round);
       MPI_Put(data, kBytes, MPI_BYTE, 1, address, kBytes, MPI_BYTE, window);
+      /* The flush's very first poll then learns that the put was refused. */
+      if (unheard && round % 2 == 0) pause_for(0.2);
       MPI_Win_flush(1, window);
       MPI_Send(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
     } else {
