@@ -5,6 +5,11 @@
 # shellcheck disable=SC2034  # used by the scripts that read this file
 LOCAL_JOB=(-launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1)
 
+# Followed by LIBRARY PROGRAM ARGUMENT..., it runs a rank with one more library preloaded. The
+# software adapter is preloaded too, and must stay so.
+# shellcheck disable=SC2016,SC2034  # the rank's shell expands it
+PRELOADING=(sh -c 'LD_PRELOAD=${LD_PRELOAD-}:$0 exec "$@"')
+
 # counter_sum STATS_DIR NAME: a counter, summed over the job's processes.
 counter_sum() { jq --slurp --arg name "$2" 'map(.[$name]) | add' "$1"/*.json; }
 

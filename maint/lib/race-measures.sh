@@ -48,14 +48,13 @@ takes_part() {
 
 # Every job is called as: job_NAME MEASURE STACK LOG ARGUMENT...
 
-job_osu() { run_mpi "$2" "$3" "$BUILD_DIR/osu/$4" "${@:5}" && osu_figures "$3" | sed "s/^/$1 /"; }
+osu_results() { osu_figures "$2" | sed "s/^/$1 /"; }
 
-# The software adapter is preloaded too, and must stay so.
+job_osu() { run_mpi "$2" "$3" "$BUILD_DIR/osu/$4" "${@:5}" && osu_results "$1" "$3"; }
+
 job_with_open_request() {
-    # shellcheck disable=SC2016  # the rank's shell expands it
-    run_mpi "$2" "$3" sh -c 'LD_PRELOAD=${LD_PRELOAD-}:$0 exec "$@"' "$RACE_PROGRAMS/open_request" \
-        "$BUILD_DIR/osu/$4" "${@:5}" &&
-        grep -q 'a request is open' "$3" && osu_figures "$3" | sed "s/^/$1 /"
+    run_mpi "$2" "$3" "${PRELOADING[@]}" "$RACE_PROGRAMS/open_request" "$BUILD_DIR/osu/$4" "${@:5}" &&
+        grep -q 'a request is open' "$3" && osu_results "$1" "$3"
 }
 
 job_message_rate() {

@@ -1,8 +1,9 @@
-// usage: mpiexec valgrind --tool=callgrind --instr-atstart=no exchange FILE BATCHES
-// PATTERN:BYTES... Every rank swaps a message with every other, as applications do, for callgrind
-// to count: by MPI_Irecv, MPI_Isend and MPI_Waitall on a duplicated communicator, unless the
-// pattern says otherwise. "threads" must be the first pattern, since it chooses how MPI is
-// initialized.
+// usage: exchange FILE BATCHES PATTERN:BYTES...
+//
+// Every rank swaps a message with every other, as applications do: by MPI_Irecv, MPI_Isend and
+// MPI_Waitall on a duplicated communicator, unless the pattern says otherwise. Each rank runs under
+// callgrind with --instr-atstart=no. "threads" must be the first pattern, since it chooses how MPI
+// is initialized.
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
