@@ -43,8 +43,21 @@ static void both_small(void) {
   in_order(MPI_INT);
 }
 
-static void first_through_ch3(void) {
+static void first_derived(void) {
   in_order(derived);
+}
+
+static void first_through_ch3(void) {
+  const int first = kFirst;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (rank == 0) {
+    MPI_Issend(&first, 1, MPI_INT, 1, kFirst, WORLD, &request);
+    send_value(kSecond, MPI_INT, kSecond, WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  } else {
+    expect(kFirst, MPI_ANY_TAG, WORLD);
+    expect(kSecond, MPI_ANY_TAG, WORLD);
+  }
 }
 
 static void other_tag_first(void) {
@@ -58,17 +71,34 @@ static void other_communicator_first(void) {
   if (rank == 1) expect(kFirst, MPI_ANY_TAG, other_world);
 }
 
-static void earlier_receive_posted(void) {
+/* Both messages have one tag, so either receive could take either. */
+static void behind_receive(int source, int tag) {
   if (rank == 0) {
-    send_two(MPI_INT, WORLD);
+    send_value(kFirst, MPI_INT, kSecond, WORLD);
+    send_value(kSecond, MPI_INT, kSecond, WORLD);
     return;
   }
   int value = 0;
   MPI_Request request;
-  MPI_Irecv(&value, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD, &request);
-  expect(kSecond, MPI_ANY_TAG, WORLD);
+  MPI_Irecv(&value, 1, MPI_INT, source, tag, WORLD, &request);
+  expect(kSecond, tag, WORLD);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   CHECK(value == kFirst);
+}
+
+static void earlier_receive_posted(void) {
+  behind_receive(0, kSecond);
+  behind_receive(MPI_ANY_SOURCE, kSecond);
+  behind_receive(MPI_ANY_SOURCE, MPI_ANY_TAG);
+}
+
+static void unrelated_receive_posted(void) {
+  MPI_Request request;
+  MPI_Irecv(NULL, 0, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, other_world, &request);
+  other_tag_first();
+  both_small();
+  MPI_Send(NULL, 0, MPI_INT, 1 - rank, 0, other_world);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
 static void first_too_long(void) {
@@ -83,8 +113,14 @@ static void first_too_long(void) {
 }
 
 int main(void) {
-  void (*const cases[])(void) = {both_small,     first_through_ch3,        other_tag_first,
-                                 first_too_long, other_communicator_first, earlier_receive_posted};
+  void (*const cases[])(void) = {both_small,
+                                 first_derived,
+                                 first_through_ch3,
+                                 other_tag_first,
+                                 first_too_long,
+                                 other_communicator_first,
+                                 earlier_receive_posted,
+                                 unrelated_receive_posted};
   start(MPI_THREAD_SINGLE);
   MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
   MPI_Comm_dup(WORLD, &other_world);
