@@ -53,7 +53,7 @@ placement() {
 }
 
 # run_mpi STACK LOG PROGRAM [ARGUMENT...]: ibnem's counters must show that it carried the job if it
-# is the stack, and that it took no part if it is not.
+# is the stack, and that it took no part if it is not. JOB_BEGAN and JOB_ENDED leave that check out.
 run_mpi() {
     local stack=$1 log=$2 stats=$2.counters options setting
     shift 2
@@ -65,7 +65,11 @@ run_mpi() {
         "LD_LIBRARY_PATH=${STACK_LIBRARIES[$stack]}${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"; do
         options+=(-genv "${setting%%=*}" "${setting#*=}")
     done
+    # shellcheck disable=SC2034  # for the caller
+    JOB_BEGAN=$EPOCHREALTIME
     run_job "$log" "${STACK_MPIEXEC[$stack]}" "${options[@]}" "$@" || return
+    # shellcheck disable=SC2034
+    JOB_ENDED=$EPOCHREALTIME
     if [[ $stack == ibnem ]]; then
         netmod_carried "$stats" "$RANKS" && rm -r "$stats" && return
     else

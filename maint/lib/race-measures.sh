@@ -64,9 +64,8 @@ job_message_rate() {
 
 # From the launch to the end of a job with one barrier: connecting on demand hides nothing.
 job_startup() {
-    local start=$EPOCHREALTIME
     run_mpi "$2" "$3" "$BUILD_DIR/osu/osu_barrier" -i 1 -x 1 &&
-        awk "BEGIN { print \"$1\", 0, ($EPOCHREALTIME - $start) * 1000 }"
+        awk "BEGIN { print \"$1\", 0, ($JOB_ENDED - $JOB_BEGAN) * 1000 }"
 }
 
 job_burst() {

@@ -70,6 +70,20 @@ worst_size_decides() {
 }
 check "race: the worst size decides, against the best rival at that size" worst_size_decides
 
+# Once unset, EPOCHREALTIME is a clock that the test moves. Only ibnem's jobs have counters to check.
+# shellcheck disable=SC2034,SC2317  # used by the functions under test
+startup_is_the_job_alone() (
+    . "$ROOT_DIR/maint/lib/measure.sh"
+    . "$ROOT_DIR/maint/lib/race-measures.sh"
+    declare -A STACK_SETTINGS=([ibnem]='') STACK_LIBRARIES=([ibnem]='') STACK_MPIEXEC=([ibnem]='')
+    unset EPOCHREALTIME
+    EPOCHREALTIME=100
+    run_job() { EPOCHREALTIME=100.25; }
+    netmod_carried() { EPOCHREALTIME=109; }
+    [[ $(job_startup startup ibnem "$WORK/startup.log") == "startup 0 250" ]]
+)
+check "race: start-up leaves out the check of the counters" startup_is_the_job_alone
+
 # ibnem sends each message of a ping-pong as one packet, and now and then an acknowledgement.
 short_race() {
     IBNEM_SKIP_PACKAGES=1 "$race" --rounds 2 --stacks ibnem,tcp --measures startup,operations \
