@@ -32,6 +32,8 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/connection/failback.cpp \
 	src/connection/failback.h \
 	src/connection/handshake_gate.h \
+	src/connection/keepalive.cpp \
+	src/connection/keepalive.h \
 	src/connection/lane.h \
 	src/connection/liveness.cpp \
 	src/connection/liveness.h \

@@ -41,6 +41,12 @@ void Connection::probe() const {
   on_segments_ ? lane_.context.data_path.probe_segments() : lane_.probe();
 }
 
+void Connection::ask_for_ports() const {
+  if (state_ == State::kUp && lane_.context.remote.first_unknown() != wire::kMaxPorts) {
+    lane_.context.ping(path());
+  }
+}
+
 void Connection::resume(wire::Path path, std::uint32_t epoch) {
   lane_.take_path(path);
   lane_.home = path;

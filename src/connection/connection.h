@@ -38,6 +38,8 @@ class Connection {
   }
   // Asks for a sign of life, whose lack will be a fault or a silence.
   void probe() const;
+  // A card or a datagram may have had no room for all the peer's ports. A pong lists the next.
+  void ask_for_ports() const;
   // Moves to the alternate path, if one is armed.
   bool migrate(TimePoint now);
 

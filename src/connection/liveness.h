@@ -48,6 +48,9 @@ class Liveness {
   [[nodiscard]] bool suspect() const { return suspect_; }
   // A datagram has come from the peer.
   void on_sign_of_life(TimePoint attentive, Duration timeout);
+  // Whether the user has been told of its present silence.
+  [[nodiscard]] bool warned() const { return warned_; }
+  void set_warned(bool warned) { warned_ = warned; }
 
   void begin_outage(TimePoint attentive) { outage_began_ = std::min(outage_began_, attentive); }
   void restart_outage(TimePoint attentive) {
@@ -94,6 +97,7 @@ class Liveness {
   bool progressed_ : 1 = true;  // since the main QP came up
   bool suspect_ : 1 = false;
   bool tried_last_ : 1 = false;
+  bool warned_ : 1 = false;
 };
 
 }  // namespace ibnem::connection

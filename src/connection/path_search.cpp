@@ -37,6 +37,12 @@ void put_likeliest_first(const PathMap& map, const PathHistory& history, std::ve
   sort_by(paths, [&](Path path) { return unlikeliness(map, history, path); });
 }
 
+std::vector<Path> likeliest_paths(const PeerContext& context) {
+  std::vector<Path> paths = context.paths().candidates();
+  put_likeliest_first(context, paths);
+  return paths;
+}
+
 PathSearch::PathSearch(const PeerContext& context, const std::vector<Path>& paths,
                        TimePoint first_round, Options options)
     : context_(context), options_(options), began_(first_round) {

@@ -70,5 +70,6 @@ void put_likeliest_first(const PathMap& map, const PathHistory& history,
 inline void put_likeliest_first(const PeerContext& context, std::vector<wire::Path>& paths) {
   put_likeliest_first(context.paths(), context.cm.history, paths);
 }
+std::vector<wire::Path> likeliest_paths(const PeerContext& context);
 
 }  // namespace ibnem::connection

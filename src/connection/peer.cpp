@@ -12,8 +12,6 @@ constexpr Duration kLinger = 2s;
 // A new connection keeps its QPs for long enough to carry what it was made for.
 constexpr Duration kLeastTenure = 5ms;
 constexpr std::size_t kAnnouncements = 4;
-// A probe by ping tries further paths if the likeliest has not answered in so long.
-constexpr Duration kProbePatience = 100ms;
 // Segments that have had no answer in so many epochs are lost by a path that passes handshakes.
 constexpr unsigned kMostSilences = 3;
 // A handshake for segments asks the name servers after so many requests, and one that nothing waits
@@ -21,12 +19,6 @@ constexpr unsigned kMostSilences = 3;
 constexpr unsigned kRequestsBeforeSeeking = 4;
 constexpr unsigned kIdleRequests = 9;
 constexpr const char* kForced = "RECONNECT_TEST_INTERVAL asks for that";
-
-std::vector<wire::Path> likeliest_paths(const PeerContext& context) {
-  std::vector<wire::Path> paths = context.paths().candidates();
-  put_likeliest_first(context, paths);
-  return paths;
-}
 
 // A large message may be registered before there is a connection. That will most likely run on
 // the best path, and otherwise on the likeliest.
@@ -45,7 +37,7 @@ std::uint16_t guess_adapters(const PeerContext& context, TimePoint now) {
 Peer::Peer(PeerContext context, TimePoint now)
     : context_(std::move(context)),
       main_(context_, 0),
-      liveness_(now),
+      keepalive_(now),
       announced_revision_(context_.cm.revision()) {
   context_.data_path.expect_adapters(guess_adapters(context_, now));
   context_.claim.heat.sample(0, now);
@@ -58,7 +50,7 @@ Peer::Peer(PeerContext context, TimePoint now)
 Peer::Peer(PeerContext context, const Resting& resting, TimePoint now)
     : context_(std::move(context)),
       main_(context_, 0),
-      liveness_(now),
+      keepalive_(now),
       announced_revision_(context_.cm.revision()) {
   context_.was_up = true;
   context_.claim.heat = resting.heat;
@@ -68,7 +60,7 @@ Peer::Peer(PeerContext context, const Resting& resting, TimePoint now)
 // Its rails' epochs must never start again, and one on a slower network has yet to go back.
 bool Peer::can_rest() const {
   if (!up() || !main_.on_segments() || context_.name.kind != wire::StreamKind::kPeer ||
-      context_.claim.has_place() || pairs_.rails() != nullptr || closing_ || liveness_.suspect() ||
+      context_.claim.has_place() || pairs_.rails() != nullptr || closing_ || liveness().suspect() ||
       silences_ > 1) {
     return false;
   }
@@ -100,14 +92,14 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
   }
   const bool learned = context_.remote.learn(datagram.sender.ports);
   context_.rank = datagram.rank;
-  warned_ = false;
+  liveness().set_warned(false);
   // If the obstacle is at this end, nothing that the peer says will remove it.
   if (main_.state() != State::kDisconnecting && main_.obstacle().empty()) {
-    liveness_.on_sign_of_life(context_.cm.attentive(now), context_.cm.recovery_timeout());
+    liveness().on_sign_of_life(context_.cm.attentive(now), context_.cm.recovery_timeout());
   }
   if (datagram.crowded) {
     silences_ = 0;
-    liveness_.on_progress(now);
+    liveness().on_progress(now);
   }
   switch (datagram.type) {
     case Type::kPing:
@@ -125,7 +117,7 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
       return;
     case Type::kPong:
       on_pong(datagram.path.mirrored(), now);
-      if (learned) ask_for_ports();
+      if (learned) main_.ask_for_ports();
       break;
     default:
       if (datagram.lane == 0) {
@@ -135,8 +127,8 @@ void Peer::receive(const wire::Datagram& datagram, TimePoint now) {
       }
   }
   if (main_.state() == State::kDown) {
-    liveness_.on_heard(now);
-    if (!has_work_) liveness_.end_outage();
+    liveness().on_heard(now);
+    if (!has_work_) liveness().end_outage();
   }
 }
 
@@ -145,7 +137,7 @@ void Peer::on_pong(wire::Path path, TimePoint now) {
   const PathMap paths = context_.paths();
   if (!paths.usable(path)) return;
   context_.cm.history.note_answer(paths, path);
-  probe_search_.reset();
+  keepalive_.stop_search();
   if (connector_) connector_->on_pong(path, now);
   main_.on_pong(path, now);
   if (Rails* rails = pairs_.rails()) rails->on_pong(path, now);
@@ -173,7 +165,8 @@ void Peer::on_refusal(const wire::Datagram& datagram, TimePoint now) {
   if (refusal == kNoPair) return Pairs::on_refusal(main_, datagram, now);
   if (datagram.lane != 0) return;
   if (refusal == kBusy) {
-    if (liveness_.in_outage()) liveness_.restart_outage(context_.cm.attentive(now));  // it is alive
+    if (liveness().in_outage())
+      liveness().restart_outage(context_.cm.attentive(now));  // it is alive
     if (connector_) connector_->on_busy(now);
   } else if (refusal == kFinalizing) {
     end(concat(context_.describe(), " has already finalized"));
@@ -199,7 +192,7 @@ std::optional<Fault> Peer::on_silence(bool answered, TimePoint now) {
   if (!has_work_) {
     silences_ = 0;
     main_.drop(State::kDown);
-    liveness_.probe_at_once();
+    liveness().probe_at_once();
   } else if (silences_ == kMostSilences) {
     silences_ = 0;
     return Fault{0, true, "its datagrams get no answer"};
@@ -216,8 +209,8 @@ void Peer::on_main_fault(const Fault& fault, bool silent, TimePoint now) {
   using enum Connector::Cause;
   Connector::Cause cause = fault.path_dead ? kDeadPath : kNone;
   if (main_.state() == State::kUp) {
-    liveness_.on_fault(silent, context_.cm.attentive(now));
-    if (liveness_.suspect()) {
+    liveness().on_fault(silent, context_.cm.attentive(now));
+    if (liveness().suspect()) {
       cause = kLosingPath;
     } else {
       main_.backoff().reset();
@@ -250,8 +243,8 @@ void Peer::on_main_up(TimePoint now) {
   }
   context_.was_up = true;
   context_.recovering = false;
-  liveness_.on_connected(now);
-  ask_for_ports();
+  liveness().on_connected(now);
+  main_.ask_for_ports();
 }
 
 TimePoint Peer::step(TimePoint now) {
@@ -259,7 +252,7 @@ TimePoint Peer::step(TimePoint now) {
   const Events events = context_.data_path.take_events();
   // A send gets a whole timeout, however long the peer has ignored our pings.
   if (events.has_work && !has_work_ && !context_.recovering && main_.state() == State::kDown) {
-    liveness_.end_outage();
+    liveness().end_outage();
   }
   has_work_ = events.has_work;
   closing_ = events.closing;
@@ -269,9 +262,9 @@ TimePoint Peer::step(TimePoint now) {
   }
   if (events.confirmed) main_.confirm(now);
   if (main_.take_arrival()) on_main_up(now);
-  if (events.progressed) liveness_.on_progress(now);
-  if (!liveness_.suspect() && main_.state() == State::kUp) {
-    liveness_.end_outage();
+  if (events.progressed) liveness().on_progress(now);
+  if (!liveness().suspect() && main_.state() == State::kUp) {
+    liveness().end_outage();
     main_.backoff().reset();
   }
   if (main_.state() == State::kDisconnecting || (closing_ && !has_work_)) return say_goodbye(now);
@@ -288,7 +281,7 @@ TimePoint Peer::step(TimePoint now) {
     context_.data_path.expect_adapters(rails != nullptr ? rails->add_adapters(adapter) : adapter);
   }
   announce_ports();
-  next = std::min(next, probe(events, now));
+  next = std::min(next, keepalive_.probe(main_, events, connector_ != nullptr, now));
   return std::min(next, enforce_timeout(events, now));
 }
 
@@ -318,14 +311,14 @@ TimePoint Peer::progress_main(const Events& events, TimePoint now) {
   connector_.reset();
   queued_ = false;
   if (state == State::kDown) return kNever;
-  if (state != State::kUp) liveness_.begin_outage(context_.cm.attentive(now));
+  if (state != State::kUp) liveness().begin_outage(context_.cm.attentive(now));
   const TimePoint next = main_.step(now);
   return main_.state() == state ? next : now;
 }
 
 TimePoint Peer::connect_main(TimePoint now) {
   if (!connector_) connector_ = std::make_unique<Connector>(main_, now);
-  probe_search_.reset();
+  keepalive_.stop_search();
   const std::optional<Duration> waited = connector_->pass_gate(now);
   queued_ = !waited;
   if (!waited) return kNever;  // the directory wakes it
@@ -337,8 +330,8 @@ TimePoint Peer::connect_main(TimePoint now) {
              main_.backoff().attempts() > kRequestsBeforeSeeking) {
     context_.cm.sought.insert(context_.name.peer_cookie);
   }
-  liveness_.excuse(*waited);
-  liveness_.begin_outage(context_.cm.attentive(now));
+  liveness().excuse(*waited);
+  liveness().begin_outage(context_.cm.attentive(now));
   const TimePoint next = connector_->step(now);
   if (!connector_->take_doubt(now)) return next;
   if (context_.paths().nothing_shared()) {
@@ -363,9 +356,9 @@ TimePoint Peer::say_goodbye(TimePoint now) {
     pairs_.drop(main_);
     main_.drop(State::kDisconnecting);
     main_.backoff().reset();
-    liveness_.restart_outage(now);  // its clock now times the goodbye
+    liveness().restart_outage(now);  // its clock now times the goodbye
   }
-  const TimePoint goodbye_ends = liveness_.outage_reaches(kLinger);
+  const TimePoint goodbye_ends = liveness().outage_reaches(kLinger);
   if (now >= goodbye_ends) {
     end({});
     return kNever;
@@ -394,85 +387,13 @@ void Peer::announce_ports() {
   for (const wire::Path path : paths) context_.ping(path);
 }
 
-// A card or a datagram may have had no room for all the peer's ports. A pong lists the next.
-void Peer::ask_for_ports() const {
-  if (main_.state() == State::kUp && context_.remote.first_unknown() != wire::kMaxPorts) {
-    context_.ping(main_.path());
-  }
-}
-
-TimePoint Peer::probe(const Events& events, TimePoint now) {
-  const bool idle = main_.state() == State::kDown && !connector_;
-  // Segments that await an acknowledgement have probes of their own.
-  const bool awaited =
-      events.watched || (has_work_ && !main_.on_segments()) || liveness_.suspect() ||
-      (up() ? context_.remote.first_unknown() != wire::kMaxPorts : !idle || !events.bound);
-  if (!idle || !awaited || (probe_search_ && probe_search_->outdated())) probe_search_.reset();
-  if (!awaited) {  // so it may exit without being missed
-    if (idle) liveness_.end_outage();
-    return kNever;
-  }
-  const ProbeGrid grid = context_.cm.probe_grid();
-  if (now >= liveness_.probe_due(grid)) {
-    liveness_.on_probe(now);
-    if (main_.state() != State::kUp && liveness_.in_outage()) {
-      context_.cm.sought.insert(context_.name.peer_cookie);
-    }
-    if (main_.state() == State::kUp) {
-      main_.probe();
-      ask_for_ports();
-    } else if (idle && !probe_search_) {
-      liveness_.begin_outage(context_.cm.attentive(now));
-      const std::vector<wire::Path> paths = likeliest_paths(context_);
-      if (!paths.empty()) context_.ping(paths.front());
-      probe_search_ = std::make_unique<PathSearch>(context_, paths, now + kProbePatience,
-                                                   PathSearch::Options{});
-    }
-  }
-  return std::min(liveness_.probe_due(grid), probe_search_ ? probe_search_->step(now) : kNever);
-}
-
 TimePoint Peer::enforce_timeout(const Events& events, TimePoint now) {
-  ConnectionManager& cm = context_.cm;
-  // With no RC QP to probe, a peer that is stopped or has finalized looks like one that is lost.
-  const bool only_waits =
-      events.bound && !has_work_ && !events.owed_answer &&
-      (!context_.was_up || main_.state() == State::kDown || main_.on_segments());
-  if (main_.state() == State::kUp || queued_ || !liveness_.in_outage() || (only_waits && warned_)) {
-    return kNever;
-  }
-  const Duration timeout = cm.recovery_timeout();
-  switch (liveness_.judge(cm.attentive(now), timeout)) {
-    case Liveness::Verdict::kWait:
-      return now + (liveness_.next_verdict(timeout) - cm.attentive(now));
-    case Liveness::Verdict::kLastTry:
-      cm.sought.insert(context_.name.peer_cookie);
-      main_.backoff().reset();
-      if (connector_) connector_->search_afresh();
-      probe_search_.reset();
-      liveness_.probe_at_once();
-      return now;
-    case Liveness::Verdict::kTimedOut:
-      break;
-  }
-  const std::uint64_t seconds = cm.settings.recovery_timeout;
-  if (only_waits) {
-    warned_ = true;
-    cm.log.say_limited(concat("has had no answer from ", context_.describe(), " for ", seconds,
-                              " s, and goes on waiting. It may be stopped in a debugger, have "
-                              "finalized, or be cut off."),
-                       now);
-    return kNever;
-  }
-  const Note& cause = main_.obstacle().empty() ? cause_ : main_.obstacle();
-  give_up(concat("no path to it has worked for ", seconds, " s (",
-                 cause.empty() ? "it does not answer" : cause.c_str(), "). ",
-                 context_.was_up ? "" : concat(context_.describe_ports(), ". "),
-                 "Check that it runs and that the fabric joins both nodes. If it is stopped in a "
-                 "debugger, or to wait longer, raise ",
-                 kSettingPrefix, "RECOVERY_TIMEOUT"),
-          now);
-  return kNever;
+  if (queued_) return kNever;
+  const auto [verdict, next] = keepalive_.judge(main_, events, now);
+  if (verdict == Liveness::Verdict::kLastTry && connector_) connector_->search_afresh();
+  if (verdict == Liveness::Verdict::kTimedOut)
+    give_up(Keepalive::explain_timeout(main_, cause_), now);
+  return next;
 }
 
 void Peer::give_up(const std::string& cause, TimePoint now) {
@@ -491,17 +412,17 @@ void Peer::give_up(const std::string& cause, TimePoint now) {
 
 std::optional<TimePoint> Peer::last_heard_on(unsigned adapter) const {
   if (!up() || main_.on_segments() || main_.lane().port().address.adapter != adapter) return {};
-  return liveness_.last_heard();
+  return liveness().last_heard();
 }
 
 bool Peer::idle(TimePoint now) const {
-  return main_.state() == State::kUp && !has_work_ && now - liveness_.last_heard() >= kLeastTenure;
+  return main_.state() == State::kUp && !has_work_ && now - liveness().last_heard() >= kLeastTenure;
 }
 
 void Peer::give_up_qps() {
   pairs_.release(main_);
   main_.release(main_.path());
-  liveness_.end_outage();
+  liveness().end_outage();
   ++context_.cm.counters.connections_recycled;
 }
 

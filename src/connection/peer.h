@@ -4,12 +4,12 @@
 #include <string>
 
 #include "connection/connector.h"
-#include "connection/liveness.h"
+#include "connection/keepalive.h"
 #include "connection/pairs.h"
 
 namespace ibnem::connection {
 
-// The control side of one stream: when to connect, recover, probe, close and give up.
+// The control side of one stream: when to connect, recover and close.
 // Guarded by the control lock.
 class Peer {
  public:
@@ -73,22 +73,20 @@ class Peer {
 
   TimePoint progress_main(const Events& events, TimePoint now);
   TimePoint connect_main(TimePoint now);
-  TimePoint probe(const Events& events, TimePoint now);
   TimePoint enforce_timeout(const Events& events, TimePoint now);
   TimePoint say_goodbye(TimePoint now);
   void announce_ports();
-  void ask_for_ports() const;
   void give_up(const std::string& cause, TimePoint now);
   void end(std::string cause);
+  Liveness& liveness() { return keepalive_.liveness(); }
+  [[nodiscard]] const Liveness& liveness() const { return keepalive_.liveness(); }
 
   PeerContext context_;
   Connection main_;
   Pairs pairs_;
-  // These two exist only while they have work.
-  std::unique_ptr<Connector> connector_;
-  std::unique_ptr<PathSearch> probe_search_;  // for a sign of life, while there is no QP to probe
-  Note cause_;                                // of the present outage, or of the end
-  [[no_unique_address]] Liveness liveness_;
+  std::unique_ptr<Connector> connector_;  // only while it has work
+  Note cause_;                            // of the present outage, or of the end
+  [[no_unique_address]] Keepalive keepalive_;
   std::uint16_t announced_revision_;  // of our ports, as the peer was last told
   wire::Path silent_path_;            // on which segments have had no answer, while `renewing_`
   std::uint8_t silences_ : 2 = 0;     // epochs in a row in which none had
@@ -97,7 +95,6 @@ class Peer {
   bool closing_ : 1 = false;
   bool queued_ : 1 = false;  // at the handshake gate
   bool path_test_due_ : 1 = false;
-  bool warned_ : 1 = false;  // of its present silence
   bool ended_ : 1 = false;
 };
 
