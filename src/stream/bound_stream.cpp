@@ -1,5 +1,7 @@
 #include "stream/bound_stream.h"
 
+#include <ibnem/copy.h>
+
 namespace ibnem::stream {
 
 using memory::Vbuf;
@@ -60,7 +62,7 @@ bool BoundStream::try_send(const void* header, std::size_t header_bytes, const v
   if (header_bytes + data_bytes == 0 || !can_send(header_bytes + data_bytes)) return false;
   Vbuf& vbuf = tx.new_packet();
   std::memcpy(vbuf.data + vbuf.length, header, header_bytes);
-  if (data_bytes != 0) std::memcpy(vbuf.data + vbuf.length + header_bytes, data, data_bytes);
+  ibnem_copy(vbuf.data + vbuf.length + header_bytes, data, data_bytes);
   vbuf.length += header_bytes + data_bytes;
   tx.send(vbuf, true);
   after_sending();

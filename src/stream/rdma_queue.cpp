@@ -1,5 +1,7 @@
 #include "stream/rdma_queue.h"
 
+#include <ibnem/copy.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -134,7 +136,7 @@ unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
     ++vbufs_;
     work.vbuf = &pool_.acquire();
     bytes = std::min<std::size_t>(bytes, pool_.vbufs().shape().vbuf_size);
-    if (writes) std::memcpy(work.vbuf->data, rest.local, bytes);
+    if (writes) ibnem_copy(work.vbuf->data, rest.local, bytes);
   }
 
   rest = {rest.local + bytes, rest.remote + bytes, rest.bytes - bytes};
@@ -151,7 +153,7 @@ unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
   IBNEM_ASSERT(transfer.unsettled > 0);
   const bool wrote = work.kind == WrId::Kind::kWrite;
   if (status == IBV_WC_SUCCESS && !wrote) {
-    if (work.vbuf != nullptr) std::memcpy(work.piece.local, work.vbuf->data, work.piece.bytes);
+    if (work.vbuf != nullptr) ibnem_copy(work.piece.local, work.vbuf->data, work.piece.bytes);
     mark_written(work.piece.local, work.piece.bytes);
   }
   if (work.vbuf != nullptr) {

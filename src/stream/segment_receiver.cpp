@@ -1,5 +1,7 @@
 #include "stream/segment_receiver.h"
 
+#include <ibnem/copy.h>
+
 namespace ibnem::stream {
 namespace {
 
@@ -14,7 +16,7 @@ bool append_segment(memory::Vbuf& packet, const memory::Vbuf& segment) {
     std::memmove(packet.data, packet.data + std::exchange(packet.start, 0), packet.length);
     if (packet.length + bytes > size) return false;
   }
-  std::memcpy(packet.data + packet.length, segment.data + segment.start, bytes);
+  ibnem_copy(packet.data + packet.length, segment.data + segment.start, bytes);
   packet.length += bytes;
   return true;
 }

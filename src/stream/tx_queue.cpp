@@ -1,5 +1,7 @@
 #include "stream/tx_queue.h"
 
+#include <ibnem/copy.h>
+
 namespace ibnem::stream {
 namespace {
 
@@ -25,10 +27,7 @@ bool copy_plain_parts(ibnem_op& op, Vbuf& vbuf, std::uint32_t packet_size) {
     const iovec part = plain_part(op);
     const std::size_t bytes =
         std::min<std::size_t>(part.iov_len - op.offset, packet_size - vbuf.length);
-    if (bytes != 0) {
-      std::memcpy(vbuf.data + vbuf.length, static_cast<std::byte*>(part.iov_base) + op.offset,
-                  bytes);
-    }
+    ibnem_copy(vbuf.data + vbuf.length, static_cast<std::byte*>(part.iov_base) + op.offset, bytes);
     vbuf.length += bytes;
     op.offset += bytes;
     if (op.offset < part.iov_len) return false;

@@ -4,6 +4,7 @@ UNITY_PARTS += $(EXTRA_test_unit_unit_tests_SOURCES)
 nodist_test_unit_unit_tests_SOURCES = test/unit/unity.cpp
 EXTRA_test_unit_unit_tests_SOURCES = \
 	test/unit/configuration_test.cpp \
+	test/unit/copy_test.cpp \
 	test/unit/flow_test.cpp \
 	test/unit/held_sends_test.cpp \
 	test/unit/memory_test.cpp \
