@@ -24,6 +24,7 @@ mpi_core_sources += \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_queues.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_request.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_rma.c \
+    src/mpid/ch3/channels/nemesis/netmod/ib/ib_seek.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_send.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_recv.c \
     src/mpid/ch3/channels/nemesis/netmod/ib/ib_small_send.c \
@@ -69,6 +70,7 @@ $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_FU=stock_MPIDI_CH3U_Recvq_FU
 $(ib_any)-ch3u_recvq.lo: DEFS += -DMPIDI_CH3U_Recvq_DP=stock_MPIDI_CH3U_Recvq_DP
 $(ib_any)-typerep_dataloop_pack.lo: DEFS += -DMPIR_Typerep_pack=stock_MPIR_Typerep_pack
 $(ib_any)-typerep_dataloop_pack.lo: DEFS += -DMPIR_Typerep_unpack=stock_MPIR_Typerep_unpack
+$(ib_any)-typerep_dataloop_commit.lo: DEFS += -DMPIR_Typerep_free=stock_MPIR_Typerep_free
 $(ib_any)-request_impl.lo: DEFS += -DMPIR_Wait=stock_MPIR_Wait
 $(ib_any)-request_impl.lo: DEFS += -DMPIR_Waitall=stock_MPIR_Waitall
 $(ib_any)-ch3_progress.lo: DEFS += -DMPIDI_CH3I_Progress=stock_MPIDI_CH3I_Progress

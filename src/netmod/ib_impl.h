@@ -83,6 +83,13 @@ int MPID_nem_ib_report(int error_class, const char* message);
 extern int MPID_nem_ib_deferred_error;
 void MPID_nem_ib_defer_error(int mpi_errno);
 
+/* ib_seek.c */
+#if IB_HAS_DATALOOPS
+/* Returns the block that holds the byte `skip` of a list with `lengths`, and leaves in `skip` its
+ * offset there. Needs MPICH's lock. */
+MPI_Aint MPID_nem_ib_seek(const ib_blocks* list, MPI_Aint* skip);
+#endif
+
 /* ib_pack.c */
 
 /* ib_endpoint.c */

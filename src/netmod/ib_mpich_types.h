@@ -77,6 +77,8 @@ typedef struct {
   MPI_Aint size, extent;
   MPI_Aint unit;           /* the bytes of the predefined type */
   const MPI_Aint* lengths; /* in units; null if all have `length` */
+  MPI_Aint count;          /* these two are set only with `lengths` */
+  MPI_Datatype datatype;
   MPI_Aint length;
   const MPI_Aint* offsets; /* in bytes; null if they go by `stride` */
   MPI_Aint stride;
@@ -102,6 +104,8 @@ static inline bool ib_list_blocks(MPI_Datatype datatype, ib_blocks* list) {
       list->offsets = loop->loop_params.bi_t.offset_array;
       return true;
     case MPII_DATALOOP_KIND_INDEXED:
+      list->datatype = datatype;
+      list->count = loop->loop_params.i_t.count;
       list->lengths = loop->loop_params.i_t.blocksize_array;
       list->offsets = loop->loop_params.i_t.offset_array;
       return true;

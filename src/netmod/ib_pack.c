@@ -58,8 +58,8 @@ INLINE void move_equal(enum direction direction, char* packed, uintptr_t element
 
 INLINE void move_unequal(enum direction direction, char* packed, uintptr_t element,
                          const ib_blocks* list, MPI_Aint skip, MPI_Aint bytes) {
-  MPI_Aint block = 0;
-  while (skip >= list->lengths[block] * list->unit) skip -= list->lengths[block++] * list->unit;
+  /* MPI_Pack and MPI_Unpack, which take no lock, start at 0. */
+  MPI_Aint block = skip == 0 ? 0 : MPID_nem_ib_seek(list, &skip);
   for (; bytes > 0; ++block, skip = 0) {
     const MPI_Aint part = MPL_MIN(bytes, list->lengths[block] * list->unit - skip);
     packed = move(direction, packed, element + list->offsets[block] + skip, part);

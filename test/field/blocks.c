@@ -8,28 +8,35 @@
 #define WORLD MPI_COMM_WORLD
 
 enum { kLargest = 1 << 20 };
+enum { kVector, kIndexed, kUneven, kKinds };
 
 typedef struct {
-  int indexed;
+  int kind;
   int block;
   int count;
   int* offsets;
+  int* lengths;
   MPI_Datatype type;
 } Layout;
 
 static char array[2 * kLargest];
 static char packed[kLargest];
 
-/* Every other block. An indexed layout moves each second one, so that no stride describes it. */
-static Layout lay_out(int indexed, int block, int bytes) {
-  Layout layout = {indexed, block, bytes / block, calloc(bytes / block, sizeof(int)), 0};
-  for (int i = 0; i < layout.count; ++i) {
-    layout.offsets[i] = 2 * i * block + (indexed ? i % 2 * 4 : 0);
+/* Every other block. An indexed layout moves each second one, so that no stride describes it, and
+ * an uneven one takes half of each second block and adds it to the next. */
+static Layout lay_out(int kind, int block, int bytes) {
+  const int count = bytes / block;
+  Layout layout = {kind, block, count, calloc(count, sizeof(int)), calloc(count, sizeof(int)), 0};
+  for (int i = 0; i < count; ++i) {
+    layout.offsets[i] = 2 * i * block + (kind == kIndexed ? i % 2 * 4 : 0);
+    layout.lengths[i] = kind == kUneven ? block / 2 + i % 2 * block : block;
   }
-  if (indexed) {
-    MPI_Type_create_indexed_block(layout.count, block, layout.offsets, MPI_BYTE, &layout.type);
+  if (kind == kVector) {
+    MPI_Type_vector(count, block, 2 * block, MPI_BYTE, &layout.type);
+  } else if (kind == kIndexed) {
+    MPI_Type_create_indexed_block(count, block, layout.offsets, MPI_BYTE, &layout.type);
   } else {
-    MPI_Type_vector(layout.count, block, 2 * block, MPI_BYTE, &layout.type);
+    MPI_Type_indexed(count, layout.lengths, layout.offsets, MPI_BYTE, &layout.type);
   }
   MPI_Type_commit(&layout.type);
   return layout;
@@ -43,15 +50,20 @@ static void by_datatype(const Layout* layout, int sender) {
 static void by_hand(const Layout* layout, int sender) {
   const int block = layout->block;
   const int bytes = layout->count * block;
+  const int* lengths = layout->kind == kUneven ? layout->lengths : NULL;
   if (rank == sender) {
-    for (int i = 0; i < layout->count; ++i) {
-      memcpy(packed + i * block, array + layout->offsets[i], block);
+    for (int i = 0, done = 0; i < layout->count; ++i) {
+      const int length = lengths != NULL ? lengths[i] : block;
+      memcpy(packed + done, array + layout->offsets[i], length);
+      done += length;
     }
     MPI_Send(packed, bytes, MPI_BYTE, 1 - rank, 0, WORLD);
   } else {
     MPI_Recv(packed, bytes, MPI_BYTE, sender, 0, WORLD, MPI_STATUS_IGNORE);
-    for (int i = 0; i < layout->count; ++i) {
-      memcpy(array + layout->offsets[i], packed + i * block, block);
+    for (int i = 0, done = 0; i < layout->count; ++i) {
+      const int length = lengths != NULL ? lengths[i] : block;
+      memcpy(array + layout->offsets[i], packed + done, length);
+      done += length;
     }
   }
 }
@@ -62,7 +74,7 @@ static void check_layout(const Layout* layout) {
   char* sent = filled(span, 0);
   char* expected = filled(span, rank);
   for (int i = 0; i < layout->count; ++i) {
-    memcpy(expected + layout->offsets[i], sent + layout->offsets[i], layout->block);
+    memcpy(expected + layout->offsets[i], sent + layout->offsets[i], layout->lengths[i]);
   }
   for (int packer = -1; packer < 2; ++packer) {
     fill(array, span, rank);
@@ -79,6 +91,7 @@ static int compare(const void* a, const void* b) {
 
 static void time_layout(const Layout* layout) {
   enum { kRounds = 41 };
+  static const char* const kNames[kKinds] = {"vector", "indexed", "uneven"};
   double microseconds[2][kRounds];
   for (int i = 0; i < 2 * kRounds; ++i) {
     const double began = now();
@@ -87,19 +100,20 @@ static void time_layout(const Layout* layout) {
   }
   for (int way = 0; way < 2; ++way) qsort(microseconds[way], kRounds, sizeof(double), compare);
   if (rank != 0) return;
-  printf("%s %d %d %.1f %.1f\n", layout->indexed ? "indexed" : "vector", layout->block,
-         layout->block * layout->count, microseconds[0][kRounds / 2], microseconds[1][kRounds / 2]);
+  printf("%s %d %d %.1f %.1f\n", kNames[layout->kind], layout->block, layout->block * layout->count,
+         microseconds[0][kRounds / 2], microseconds[1][kRounds / 2]);
 }
 
 static void for_each_layout(void (*use)(const Layout*)) {
   static const int blocks[] = {8, 64, 1024, 8192, 65536};
-  for (int indexed = 0; indexed < 2; ++indexed) {
+  for (int kind = 0; kind < kKinds; ++kind) {
     for (int bytes = kLargest / 128; bytes <= kLargest; bytes *= 128) {
       for (size_t i = 0; i < sizeof blocks / sizeof *blocks && blocks[i] < bytes; ++i) {
-        Layout layout = lay_out(indexed, blocks[i], bytes);
+        Layout layout = lay_out(kind, blocks[i], bytes);
         use(&layout);
         MPI_Type_free(&layout.type);
         free(layout.offsets);
+        free(layout.lengths);
       }
     }
   }
