@@ -30,24 +30,25 @@ run_counted() {
     rm "$folder"/{barrier,rank?}
 }
 
-# Prints "PATTERN INSTRUCTIONS" for each of these files of callgrind's.
+# Prints "PATTERN INSTRUCTIONS MILLISECONDS" for each of these files of callgrind's.
 read_dumps() { printf '%s\0' "$@" | xargs -0 -n 1 awk -f "$ROOT_DIR/maint/racing/outside-adapter.awk"; }
 
 # count_instructions STACK FOLDER: leaves callgrind's files in FOLDER. Prints a line for each batch,
 # of instructions per message: sending in windows, receiving in windows, their sum, and the sum for
-# single messages.
+# single messages. Then come the milliseconds of those two sums.
 count_instructions() {
     local stack=$1 folder=$2 dump
     run_counted "$stack" "$folder" lockstep $BATCHES
     for ((dump = 1; dump <= BATCHES; dump++)); do
         read_dumps "$folder"/rank{0,1}.{$dump,$((BATCHES + dump))} | xargs |
-            awk '$1 $3 $5 $7 != "windowsinglewindowsingle" { exit 1 } { print $2, $6, $2 + $6, $4 + $8 }' ||
+            awk '$1 $4 $7 $10 != "windowsinglewindowsingle" { exit 1 }
+                { print $2, $8, $2 + $8, $5 + $11, $3 + $9, $6 + $12 }' ||
             die "callgrind's files in $folder are not whole. The log is $folder/log"
     done
 }
 
 # count_patterns STACK FOLDER: leaves callgrind's files in a folder for each job. Prints "PATTERN
-# BYTES INSTRUCTIONS" for each batch: the mean of the ranks, for a send and a receive together.
+# BYTES INSTRUCTIONS MILLISECONDS" for each batch: the mean of the ranks, for a send and a receive.
 count_patterns() {
     # shellcheck disable=SC2034  # run_mpi reads CORES. Nothing is timed, and ranks may outnumber them
     local stack=$1 line job RANKS CORES=() folder dump
@@ -57,7 +58,7 @@ count_patterns() {
         run_counted "$stack" "$folder" exchange $PATTERN_BATCHES "${job[@]:2}"
         for ((dump = 1; dump <= PATTERN_BATCHES * (${#job[@]} - 2); dump++)); do
             read_dumps "$folder"/rank?."$dump" | awk -F '[: ]' -v ranks="$RANKS" '
-                { sum += $3 } END { if (NR != ranks) exit 1; print $1, $2, sum / NR }' ||
+                { sum += $3; time += $4 } END { if (NR != ranks) exit 1; print $1, $2, sum / NR, time / NR }' ||
                 die "callgrind's files in $folder are not whole. The log is $folder/log"
         done
     done

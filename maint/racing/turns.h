@@ -60,16 +60,17 @@ static int repeat(int (*step)(void), int messages) {
   return done;
 }
 
-// Each batch ends in a dump named "PATTERN MESSAGES". A dump is a long pause, so every batch has a
-// warm-up of its own.
+// Each batch ends in a dump named "PATTERN MESSAGES MILLISECONDS". A dump is a long pause, so every
+// batch has a warm-up of its own.
 static void count_batches(const char* pattern, int (*step)(void), int batches, int messages) {
   char name[64];
   for (int batch = 0; batch < batches; ++batch) {
     repeat(step, messages / 4);
+    const double began = MPI_Wtime();
     CALLGRIND_ZERO_STATS;
     const int done = repeat(step, messages);
     CALLGRIND_TOGGLE_COLLECT;
-    snprintf(name, sizeof name, "%s %d", pattern, done);
+    snprintf(name, sizeof name, "%s %d %.3f", pattern, done, (MPI_Wtime() - began) * 1e3);
     CALLGRIND_TOGGLE_COLLECT;
     CALLGRIND_DUMP_STATS_AT(name);
   }
