@@ -72,6 +72,7 @@ EXTRA_libibnem_core_la_SOURCES = \
 	src/flow/pair_places.h \
 	src/flow/scoreboard.h \
 	src/flow/send_queue_entries.h \
+	src/flow/stripe.h \
 	src/flow/write_pace.h \
 	src/hca/hca.cpp \
 	src/hca/hca.h \

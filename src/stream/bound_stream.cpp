@@ -2,6 +2,8 @@
 
 #include <ibnem/copy.h>
 
+#include "flow/stripe.h"
+
 namespace ibnem::stream {
 
 using memory::Vbuf;
@@ -103,7 +105,7 @@ void BoundStream::progress_and_pack() {
 ibnem_status BoundStream::transfer(std::unique_ptr<Transfer> transfer) {
   const DataGuard guard(shared.mutex);
   if (!life.live()) return IBNEM_FAILED;
-  if (transfer->bytes >= RdmaQueue::kLeastStriped && !signals.wants_rails) {
+  if (transfer->bytes >= flow::kLeastStriped && !signals.wants_rails) {
     signals.wants_rails = true;
     notify();
   }

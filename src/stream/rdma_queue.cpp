@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "flow/stripe.h"
 #include "support/valgrind.h"
 
 namespace ibnem::stream {
@@ -14,8 +15,6 @@ using hca::RcQp;
 using hca::WrId;
 using Kind = Transfer::Kind;
 
-// While other transfers keep the QPs busy, cutting one up only adds work requests.
-constexpr std::size_t kLeastPieceWhenBusy = 1 << 20;
 // Bounds what a fault makes us move again.
 constexpr std::size_t kLargestPiece = 16 << 20;
 
@@ -54,7 +53,7 @@ bool is_refusal(ibv_wc_status status) {
   op.submitting = 0;
   op.lacked_keys = 0;
   op.transfer = owned.release();
-  const bool at_once = ++open_ == 1 && transfer.bytes < kLeastStriped && main != nullptr &&
+  const bool at_once = ++open_ == 1 && transfer.bytes < flow::kLeastStriped && main != nullptr &&
                        main->rdma_in_flight() == 0 && main->has_room() &&
                        can_use(*main, transfer) &&
                        rkey_for(transfer.remote, main->route.remote_adapter);
@@ -72,7 +71,7 @@ RdmaQueue::Choice RdmaQueue::choose_qp(const Fifo<RcQp>& qps, const Transfer& tr
   for (RcQp* qp : qps) {
     if (qp->state() != RcQp::State::kSending || !can_use(*qp, transfer)) continue;
     if (!rkey_for(transfer.remote, qp->route.remote_adapter)) {
-      if (transfer.bytes >= kLeastStriped) transfer.op->lacked_keys = 1;
+      if (transfer.bytes >= flow::kLeastStriped) transfer.op->lacked_keys = 1;
       continue;
     }
     const double own_speed = speed(qps, *qp);
@@ -110,12 +109,7 @@ unsigned RdmaQueue::progress(const Fifo<RcQp>& qps, bool stream_is_up) {
 }
 
 unsigned RdmaQueue::post_piece(Transfer& transfer, RcQp& qp, double share) {
-  std::size_t wanted = transfer.bytes;
-  if (transfer.bytes >= kLeastStriped) {
-    wanted =
-        std::max((static_cast<std::size_t>(static_cast<double>(wanted) * share) / 4096 + 1) * 4096,
-                 open_ > 1 ? kLeastPieceWhenBusy : 0);
-  }
+  const std::size_t wanted = flow::stripe_bytes(transfer.bytes, share, open_ > 1);
   const bool writes = transfer.kind == Kind::kPut;
   RcQp::Piece& rest = transfer.to_post.back();
   RcQp::Outstanding work{writes ? WrId::Kind::kWrite : WrId::Kind::kRead, 0, nullptr, &transfer,

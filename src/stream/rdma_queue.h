@@ -12,9 +12,6 @@ namespace ibnem::stream {
 // repeats a piece that a fault has cut short.
 class RdmaQueue {
  public:
-  // Below this a second work request costs more than it saves.
-  static constexpr std::size_t kLeastStriped = 128 << 10;
-
   RdmaQueue(hca::SendPool& pool, Counters& counters, Finished& finished, ControlQueue& control)
       : pool_(pool), counters_(counters), finished_(finished), control_(control) {}
 

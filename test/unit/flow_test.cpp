@@ -1,5 +1,7 @@
 #include <deque>
+#include <numeric>
 #include <set>
+#include <vector>
 
 #include "flow/async_pace.h"
 #include "flow/backoff.h"
@@ -8,6 +10,7 @@
 #include "flow/fill_level.h"
 #include "flow/idleness.h"
 #include "flow/send_queue_entries.h"
+#include "flow/stripe.h"
 #include "property.h"
 
 namespace ibnem::flow {
@@ -180,6 +183,29 @@ TEST(FlushTimer, RunsOnlyWhileItPays) {
     timer.on_period(timer.due(), ++coalesced);
   }
   EXPECT_FALSE(timer.running());
+}
+
+TEST(Stripe, EqualPortsGetEqualPieces) {
+  EXPECT_EQ(stripe_bytes(kLeastStriped, 0.5, false), kLeastStriped / 2);
+  EXPECT_EQ(stripe_bytes(4 << 20, 0.25, false), 1 << 20);
+}
+
+TEST(Stripe, LeavesWholeWhatIsSmallOrAmongOthers) {
+  EXPECT_EQ(stripe_bytes(kLeastStriped - 1, 0.5, false), kLeastStriped - 1);
+  EXPECT_GE(stripe_bytes(1 << 20, 0.5, true), 1 << 20);
+}
+
+TEST(Stripe, APieceForEachPortCoversTheTransferAndLittleMore) {
+  for_all_seeds([](std::mt19937& random) {
+    const std::size_t bytes = kLeastStriped + random() % (64 << 20);
+    std::vector<double> speeds(1 + random() % 4);
+    for (double& speed : speeds) speed = 25.0 * static_cast<double>(1 + random() % 16);
+    const double total = std::accumulate(speeds.begin(), speeds.end(), 0.0);
+    std::size_t covered = 0;
+    for (const double speed : speeds) covered += stripe_bytes(bytes, speed / total, false);
+    ASSERT_GE(covered, bytes);
+    ASSERT_LE(covered, bytes + 4096 * speeds.size());
+  });
 }
 
 TEST(Idleness, SpinsThenYieldsThenSleeps) {
