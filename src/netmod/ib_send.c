@@ -159,8 +159,13 @@ int MPID_nem_ib_send_iov(MPIDI_VC_t* vc, MPIR_Request* request, void* header, in
   return submit(vc, request, header, header_size, iov, iov_count, 0);
 }
 
+/* ch3 leaves the request's handle out of a scattered message. Its cancel would then take an earlier
+ * message whose request had the same handle. */
 int MPID_nem_ib_send_noncontig(MPIDI_VC_t* vc, MPIR_Request* request, void* header,
                                intptr_t header_size, struct iovec* iov, int iov_count) {
+  if (type_of(header) == MPIDI_CH3_PKT_EAGER_SEND) {
+    ((MPIDI_CH3_Pkt_eager_send_t*)header)->sender_req_id = request->handle;
+  }
   return submit(vc, request, header, header_size, iov, iov_count,
                 request->dev.msgsize - request->dev.msg_offset);
 }

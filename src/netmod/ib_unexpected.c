@@ -52,6 +52,8 @@ void MPID_nem_ib_uncount_unexpected(MPIR_Request* unexpected) {
 MPIR_Request* MPIDI_CH3U_Recvq_FDP_or_AEU(MPIDI_Message_match* match, int* posted) {
   MPIR_Request* receive = MPID_nem_ib_take_receive_or_queue(match, posted);
   if (!*posted && receive != NULL && !ib_was_dropped(receive)) {
+    /* ch3's shortest packet sets none, and a cancel would go by that of the request's last use. */
+    receive->dev.sender_req_id = MPI_REQUEST_NULL;
     ib_request(receive)->sender = NULL;
     MPID_nem_ib_last_unexpected = receive;
   }
