@@ -79,8 +79,8 @@ class ConnectionManager {
     return std::chrono::seconds(settings.recovery_timeout);
   }
   // Starts a retry timer from the true present, which such verbs have put later than `now`.
-  void schedule(flow::Backoff& backoff, TimePoint now) {
-    backoff.schedule(now + in_verbs_, random);
+  void schedule(flow::Backoff& backoff, TimePoint now, Duration cap = flow::Backoff::kCap) {
+    backoff.schedule(now + in_verbs_, random, cap);
   }
   [[nodiscard]] ProbeGrid probe_grid() const {
     return {ProbeGrid::interval_for(settings), wall_clock_offset_};

@@ -9,6 +9,9 @@ using wire::Type;
 
 // How long a goodbye waits for its answer. The peer may have exited already.
 constexpr Duration kLinger = 2s;
+// A peer that misses every goodbye may wait a whole RECOVERY_TIMEOUT for our last acknowledgement.
+// So they must come often enough to get through between outages.
+constexpr Duration kLongestBetweenGoodbyes = 160ms;
 // A new connection keeps its QPs for long enough to carry what it was made for.
 constexpr Duration kLeastTenure = 5ms;
 constexpr std::size_t kAnnouncements = 4;
@@ -371,7 +374,7 @@ TimePoint Peer::say_goodbye(TimePoint now) {
     if (!paths.empty()) {
       context_.send(context_.datagram(Type::kBye, paths[backoff.attempts() % paths.size()]));
     }
-    context_.cm.schedule(backoff, now);
+    context_.cm.schedule(backoff, now, kLongestBetweenGoodbyes);
   }
   return std::min(backoff.due(), goodbye_ends);
 }

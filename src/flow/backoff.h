@@ -15,8 +15,8 @@ class Backoff {
   static constexpr Duration kFirst = 10ms;
   static constexpr Duration kCap = 1s;
 
-  void schedule(TimePoint now, Random& random) {
-    const Duration nominal = std::min<Duration>(kFirst * (1U << std::min(attempts(), 10U)), kCap);
+  void schedule(TimePoint now, Random& random, Duration cap = kCap) {
+    const Duration nominal = std::min<Duration>(kFirst * (1U << std::min(attempts(), 10U)), cap);
     ++attempts_;
     if (attempts_ == 0) attempts_ = kAttemptsAfterWrap;
     std::uniform_int_distribution<Duration::rep> jitter(0, nominal.count() / 2);

@@ -193,6 +193,20 @@ TEST_F(Goodbye, IsAnsweredAgainByAnEndThatHasForgottenTheStream) {
   EXPECT_EQ(app.ended, "");
 }
 
+TEST_F(Goodbye, GetsThroughInAnyQuarterOfASecondThatTheFabricIsUp) {
+  for (Duration outage = 250ms; outage <= 1750ms; outage += 250ms) {
+    Node& peer = add();
+    fake::App& app = introduce(a, peer);
+    lose_all(Type::kBye);
+    a.host.close(*app.stream, IBNEM_CLOSE);
+    advance(outage);
+    ASSERT_FALSE(peer.directory.empty());
+    lose_none();
+    advance(240ms);
+    ASSERT_TRUE(peer.directory.empty()) << "after " << outage / 1ms << " ms";
+  }
+}
+
 TEST_F(Goodbye, ToAPeerThatHasExitedEndsQuietlyAfterTwoSeconds) {
   fake::App& app = introduce(a, b);
   b.stopped = true;
