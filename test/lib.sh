@@ -97,6 +97,9 @@ refute() {
     return 1
 }
 
+# with_exact_heap COMMAND...: mallinfo2 counts the free chunks in glibc's thread caches as in use.
+with_exact_heap() { GLIBC_TUNABLES=glibc.malloc.tcache_count=0 "$@"; }
+
 # A run that checked nothing has failed. Status 77 tells maint/check that the test it was asked for
 # may be in another suite.
 finish() {
