@@ -90,11 +90,12 @@ class Recovery : public TwoNodes {
 
 TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
   const auto levels = [&] {
-    return std::tuple(std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}),
-                      both("queue_pairs"), both("srq_fill"));
+    return std::pair(std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}),
+                     both("queue_pairs"));
   };
   traffic_until("rail_connections", 2);
   const auto before = levels();
+  const std::uint64_t fill = both("srq_fill");
   const std::uint64_t pinned = both("pinned_bytes");
   const std::size_t heap = settled_heap_bytes();
   for (unsigned fault = 0; a.counter("reconnects") < 1000; ++fault) {
@@ -109,6 +110,8 @@ TEST_F(Recovery, AThousandRecoveriesLeaveNothingBehind) {
     return round_of_traffic() && levels() == before && both("pinned_bytes") <= pinned &&
            both("srq_posted") <= both("srq_fill");
   }));
+  // The stream may have moved to an adapter with few buffers, whose level traffic keeps raised.
+  EXPECT_TRUE(run_until({&a, &b}, [&] { return both("srq_fill") <= fill; }));
   EXPECT_LT(settled_heap_bytes(), heap + 32768);
 }
 
