@@ -7,7 +7,8 @@ passes_distcheck() {
     mkdir "$release"
     cd "$release" || return
     "$ROOT_DIR/configure"
-    make -j"$MAKE_JOBS" distcheck DISTCHECK_CONFIGURE_FLAGS=CXXFLAGS=-O0
+    make -j"$MAKE_JOBS" distcheck DISTCHECK_CONFIGURE_FLAGS=CXXFLAGS=-O0 ||
+        { grep '^not ok' ./*/_build/sub/test-suite.log && false; } # only the end of the output is shown
 }
 
 holds_every_tracked_file() {
