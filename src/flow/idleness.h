@@ -12,6 +12,8 @@ class Idleness {
   static constexpr Duration kFirstSleep = 5ms;
   static constexpr Duration kLongestSleep = 2s;
   static constexpr Duration kLongestDeafSleep = 1ms;
+  // After a yield that nobody wanted. A message that arrives during the system call waits for it.
+  static constexpr unsigned kPollsBetweenYields = 500;
 
   // It is crowded for good if the node has more ranks than processors.
   explicit Idleness(bool oversubscribed) : oversubscribed_(oversubscribed) { adapt(); }
@@ -21,15 +23,20 @@ class Idleness {
   void on_yield(bool core_was_taken) {
     rivalry_ = std::clamp(rivalry_ + (core_was_taken ? 1 : -1), 0, 2 * kCrowded);
     adapt();
+    until_yield_ = core_was_taken || crowded() ? 0 : kPollsBetweenYields;
   }
 
-  void reset() { polls_ = 0; }
+  void reset() { polls_ = until_yield_ = 0; }
 
   // Counts an empty poll, and returns whether to go straight on to the next.
   bool spins() {
-    if (polls_ >= spins_) return false;
-    ++polls_;
-    stay_awake();
+    if (polls_ < spins_) {
+      ++polls_;
+      stay_awake();
+      return true;
+    }
+    if (until_yield_ == 0) return false;
+    --until_yield_;
     return true;
   }
 
@@ -54,12 +61,13 @@ class Idleness {
  private:
   static constexpr int kCrowded = 8;
 
+  [[nodiscard]] bool crowded() const { return oversubscribed_ || rivalry_ >= kCrowded; }
+
   // Even with a core to itself a rank yields in the end, since its service threads may be bound to
   // the same one. It is slow to sleep, because along a chain of ranks the wake-ups add up.
   void adapt() {
-    const bool crowded = oversubscribed_ || rivalry_ >= kCrowded;
-    spins_ = crowded ? 4 : 4000;
-    wakeful_ = crowded ? 1ms : 20ms;
+    spins_ = crowded() ? 4 : 4000;
+    wakeful_ = crowded() ? 1ms : 20ms;
   }
 
   bool oversubscribed_;
@@ -67,6 +75,7 @@ class Idleness {
   unsigned spins_ = 0;
   Duration wakeful_{};
   unsigned polls_ = 0;
+  unsigned until_yield_ = 0;
   TimePoint since_ = kNever;
   bool sleepy_ = false;
 };

@@ -240,6 +240,26 @@ TEST(Idleness, IsCrowdedWhileOthersTakeItsCore) {
   EXPECT_EQ(spins_after(20, false), 4000);
 }
 
+TEST(Idleness, YieldsSeldomWhileNobodyTakesItsCore) {
+  const TimePoint start{1s};
+  Idleness idleness(false);
+  const auto polls_until_rest = [&] {
+    unsigned polls = 0;
+    while (idleness.spins()) ++polls;
+    return polls;
+  };
+  polls_until_rest();
+  idleness.rest(start, false);
+  idleness.on_yield(false);
+  EXPECT_EQ(polls_until_rest(), Idleness::kPollsBetweenYields);
+  idleness.on_yield(true);
+  EXPECT_EQ(polls_until_rest(), 0);
+  idleness.on_yield(false);
+  polls_until_rest();
+  EXPECT_NE(idleness.rest(start + 20ms, false), Duration{}) << "those polls do not put off sleep";
+  EXPECT_EQ(polls_until_rest(), 0);
+}
+
 TEST(Idleness, WorkBetweenPollsPutsOffSleep) {
   Idleness idleness(true);
   while (idleness.spins()) continue;
