@@ -37,15 +37,6 @@ static MPI_Datatype scattered(int bytes) {
   return type;
 }
 
-static int cancel(MPI_Request* request) {
-  MPI_Status status;
-  int cancelled = 0;
-  MPI_Cancel(request);
-  MPI_Wait(request, &status);
-  MPI_Test_cancelled(&status, &cancelled);
-  return cancelled;
-}
-
 /* A cancelled message must never arrive, and one whose receive was posted must arrive whole. */
 static void cancel_one(int bytes, int synchronous, int awaited) {
   char* buffer = map();
@@ -58,7 +49,7 @@ static void cancel_one(int bytes, int synchronous, int awaited) {
   if (rank == 0) {
     (synchronous ? MPI_Issend : MPI_Isend)(buffer, bytes, MPI_BYTE, 1, 1, WORLD, &request);
     registered_while_pending += is_registered(buffer);
-    cancelled = cancel(&request);
+    cancelled = cancel_and_wait(&request);
     printf("%d bytes, synchronous %d, awaited %d: cancelled %d\n", bytes, synchronous, awaited,
            cancelled);
   }
@@ -156,7 +147,7 @@ static void many_cancels(void) {
     for (int i = 0; rank == 0 && i < kCancels; ++i) {
       MPI_Request request;
       MPI_Isend(buffer, kBytes, MPI_BYTE, 1, 1, WORLD, &request);
-      CHECK(cancel(&request));
+      CHECK(cancel_and_wait(&request));
     }
     MPI_Barrier(WORLD);
   }

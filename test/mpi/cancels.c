@@ -19,15 +19,6 @@ static MPI_Request send_short(int tag) {
   return handle;
 }
 
-static void cancel(MPI_Request* request) {
-  MPI_Status status;
-  int cancelled = 0;
-  MPI_Cancel(request);
-  MPI_Wait(request, &status);
-  MPI_Test_cancelled(&status, &cancelled);
-  CHECK(cancelled);
-}
-
 /* Rank 1 takes what has come by the time that rank 0 gets here, which must be so many short ones.
  */
 static void settle(int count) {
@@ -55,7 +46,7 @@ static void scattered(void) {
     MPI_Request request;
     MPI_Isend(zeros, 1, spaced, 1, kTag, MPI_COMM_WORLD, &request);
     CHECK(request == earlier);
-    cancel(&request);
+    CHECK(cancel_and_wait(&request));
   }
   settle(1);
   MPI_Type_free(&spaced);
@@ -79,7 +70,7 @@ static void followed(void) {
     MPI_Isend(zeros, kLong, MPI_BYTE, 1, kTag, MPI_COMM_WORLD, &request);
     CHECK(request == earlier);
     send_checked(kShort, 1, kTag, MPI_COMM_WORLD);
-    cancel(&request);
+    CHECK(cancel_and_wait(&request));
   }
   settle(1);
 }

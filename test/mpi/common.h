@@ -29,6 +29,16 @@ static inline void start(int thread_level) {
   CHECK(provided >= thread_level);
 }
 
+/* Cancels and ends the request. Returns whether the cancel took effect. */
+static inline int cancel_and_wait(MPI_Request* request) {
+  MPI_Status status;
+  int cancelled = 0;
+  MPI_Cancel(request);
+  MPI_Wait(request, &status);
+  MPI_Test_cancelled(&status, &cancelled);
+  return cancelled;
+}
+
 static inline uint64_t next_random(uint64_t* state) {
   *state = *state * 6364136223846793005U + 1442695040888963407U;
   return *state ^ (*state >> 29);

@@ -92,13 +92,8 @@ static void probe(bool matched) {
 }
 
 static void cancel(int receive) {
-  MPI_Status status;
-  int cancelled = 0;
   if (!receives[receive].queued) return;
-  MPI_Cancel(&requests[receive]);
-  MPI_Wait(&requests[receive], &status);
-  MPI_Test_cancelled(&status, &cancelled);
-  CHECK(cancelled);
+  CHECK(cancel_and_wait(&requests[receive]));
   receives[receive].queued = false;
 }
 

@@ -38,10 +38,7 @@ static void early_finalize(void) {
   MPI_Irecv(NULL, 0, MPI_INT, 1, 0, WORLD, &request);
   for (const double end = now() + 5; now() < end; pause_for(0.0005))
     MPI_Test(&request, &flag, &status);
-  MPI_Cancel(&request);
-  MPI_Wait(&request, &status);
-  MPI_Test_cancelled(&status, &flag);
-  CHECK(flag);
+  CHECK(cancel_and_wait(&request));
 }
 
 static void stopped_sender(void) {

@@ -104,13 +104,8 @@ static void cancel(void) {
   for (int i = 0; rank == 0 && i < SIZE_COUNT; ++i) {
     char* buffer = filled(sizes[i], i);
     MPI_Request request;
-    MPI_Status status;
-    int cancelled = 0;
     MPI_Issend(buffer, sizes[i], MPI_BYTE, 1, i, WORLD, &request);
-    MPI_Cancel(&request);
-    MPI_Wait(&request, &status);
-    MPI_Test_cancelled(&status, &cancelled);
-    CHECK(cancelled);
+    CHECK(cancel_and_wait(&request));
     free(buffer);
   }
   MPI_Barrier(WORLD);

@@ -208,13 +208,8 @@ static void behind(void) {
   }
   if (rank == 1) {
     MPI_Request request;
-    MPI_Status status;
-    int cancelled = 0;
     MPI_Isend(exposed, kLarge, MPI_BYTE, 0, 0, other, &request);
-    MPI_Cancel(&request);
-    MPI_Wait(&request, &status);
-    MPI_Test_cancelled(&status, &cancelled);
-    CHECK(cancelled);
+    CHECK(cancel_and_wait(&request));
   }
   MPI_Barrier(MPI_COMM_WORLD);
   CHECK(rank != 0 || peak_mib() - before < 150); /* the flood is 305 MiB */
