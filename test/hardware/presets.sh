@@ -6,9 +6,10 @@ declare -A fastest=([connectx]=200 [gpu-ib]=400 [gpu-roce]=400 [twin-fabrics]=20
     [bond]=100 [cloud-vm]=200 [xdr]=800 [mixed-vendors]=100)
 declare -A rails=([gpu-ib]=8 [gpu-roce]=8 [twin-fabrics]=2)
 
+# In fewer rounds a rail's share is luck: it depends on how soon each pair's rails connect.
 clean() {
     local speed=${fastest[$1]}
-    carried --preset "$1" --ranks-per-host 8 16 traffic 2 0
+    carried --preset "$1" --ranks-per-host 8 16 traffic 8 0
     counters 'all(.peers_lost == 0)'
     mostly_on ".gbps == $speed"
     # A rail counts if it has a quarter of its even share, which handshakes alone never reach.
