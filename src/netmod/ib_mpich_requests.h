@@ -262,6 +262,8 @@ static inline void ib_end_round(MPIR_Request* persistent) {
 #define IB_WAITS_TAKE_HANDLES (!IB_SINCE(4, 2))
 
 #if IB_WAITS_TAKE_HANDLES
+typedef MPI_Request ib_awaited;
+
 /* Null for a handle that is null, predefined or of another pool, which is for MPICH to look at. */
 static inline MPIR_Request* ib_request_with(MPI_Request handle) {
   const unsigned kind = (unsigned)MPIR_REQUEST << HANDLE_MPI_KIND_SHIFT;
@@ -289,6 +291,26 @@ static inline void ib_free_complete(MPIR_Request* request) {
   MPIR_Object_set_ref(request, 0);
   MPIR_Object_set_ref(comm, MPIR_Object_get_ref(comm) - 1);
   MPIR_Handle_obj_free_unsafe(&MPIR_Request_mem[0], request, FALSE);
+}
+
+/* What a wait does last with a request, and with its message if that is another request. */
+static inline void ib_release_awaited(ib_awaited* entry, const MPIR_Request* request,
+                                      MPIR_Request* message) {
+  if (message->kind == MPIR_REQUEST_KIND__SEND) MPII_SENDQ_FORGET(message);
+  if (likely(message == request)) *entry = MPI_REQUEST_NULL;
+  ib_free_complete(message);
+}
+#else
+typedef MPIR_Request* ib_awaited;
+
+static inline MPIR_Request* ib_request_with(ib_awaited entry) {
+  return entry;
+}
+
+static inline void ib_release_awaited(ib_awaited* entry, const MPIR_Request* request,
+                                      MPIR_Request* message) {
+  (void)entry;
+  if (unlikely(message != request)) MPIR_Request_free(message);
 }
 #endif
 

@@ -44,7 +44,6 @@ int MPID_nem_ib_complete_dequeued(MPIR_Request* receive) {
 IB_HOOKED(MPIR_Wait);
 IB_HOOKED(MPIR_Waitall);
 
-#if IB_WAITS_TAKE_HANDLES
 /* MPICH drives a generalized request before it blocks, and a peer may depend on that. With fault
  * tolerance it does not block for a wildcard. */
 static inline bool may_block(void) {
@@ -63,22 +62,18 @@ static __attribute__((noinline)) int await(const MPIR_Request* message) {
 }
 
 /* For a message that is complete, and has not failed. */
-static inline void finish(MPI_Request* handle, MPIR_Request* request, MPIR_Request* message,
+static inline void finish(ib_awaited* entry, MPIR_Request* request, MPIR_Request* message,
                           MPI_Status* status) {
   if (message->kind == MPIR_REQUEST_KIND__RECV) {
     MPIR_Request_extract_status(message, status);
   } else {
     MPIR_Status_set_cancel_bit(status, MPIR_STATUS_GET_CANCEL_BIT(message->status));
-    MPII_SENDQ_FORGET(message);
   }
-  if (likely(message == request)) {
-    *handle = MPI_REQUEST_NULL;
-  } else {
-    ib_end_round(request);
-  }
-  ib_free_complete(message);
+  if (unlikely(message != request)) ib_end_round(request);
+  ib_release_awaited(entry, request, message);
 }
 
+#if IB_WAITS_TAKE_HANDLES
 __attribute__((flatten)) int MPIR_Wait(MPI_Request* handle, MPI_Status* status) {
   MPIR_Request* request = ib_request_with(*handle);
   MPIR_Request* message = request != NULL ? ib_message_of(request) : NULL;
@@ -91,13 +86,18 @@ __attribute__((flatten)) int MPIR_Wait(MPI_Request* handle, MPI_Status* status) 
   finish(handle, request, message, status);
   return MPI_SUCCESS;
 }
+#else
+int MPIR_Wait(MPIR_Request* request, MPI_Status* status) {
+  return stock_MPIR_Wait(request, status);
+}
+#endif
 
 /* MPICH gets the rest, from the first request that is not a plain success. */
-__attribute__((flatten)) int MPIR_Waitall(int count, MPI_Request handles[], MPI_Status statuses[]) {
+__attribute__((flatten)) int MPIR_Waitall(int count, ib_awaited entries[], MPI_Status statuses[]) {
   const bool ignored = statuses == MPI_STATUSES_IGNORE;
   int i = 0;
   for (; i < count; ++i) {
-    MPIR_Request* request = ib_request_with(handles[i]);
+    MPIR_Request* request = ib_request_with(entries[i]);
     MPIR_Request* message = request != NULL ? ib_message_of(request) : NULL;
     if (unlikely(message == NULL)) break;
     if (!MPIR_Request_is_complete(request)) {
@@ -106,18 +106,9 @@ __attribute__((flatten)) int MPIR_Waitall(int count, MPI_Request handles[], MPI_
       if (mpi_errno != MPI_SUCCESS) return mpi_errno;
     }
     if (unlikely(message->status.MPI_ERROR != MPI_SUCCESS)) break;
-    finish(&handles[i], request, message, ignored ? MPI_STATUS_IGNORE : &statuses[i]);
+    finish(&entries[i], request, message, ignored ? MPI_STATUS_IGNORE : &statuses[i]);
     if (!ignored) statuses[i].MPI_ERROR = MPI_SUCCESS;
   }
   if (likely(i == count)) return MPI_SUCCESS;
-  return stock_MPIR_Waitall(count - i, handles + i, ignored ? statuses : statuses + i);
+  return stock_MPIR_Waitall(count - i, entries + i, ignored ? statuses : statuses + i);
 }
-#else
-int MPIR_Wait(MPIR_Request* request, MPI_Status* status) {
-  return stock_MPIR_Wait(request, status);
-}
-
-int MPIR_Waitall(int count, MPIR_Request* requests[], MPI_Status statuses[]) {
-  return stock_MPIR_Waitall(count, requests, statuses);
-}
-#endif
