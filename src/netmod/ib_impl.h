@@ -324,6 +324,7 @@ typedef struct MPID_nem_ib_window {
   MPIDI_VC_t* lost;               /* a target that has failed, until a call has reported it */
   MPID_nem_ib_target_t** targets; /* by rank; each is made on first use */
   bool stalled;                   /* it was found waiting, and no call has synchronized it since */
+  bool copies_gets;               /* ch3 has been left a get on it */
   void* regions;                  /* what peers may reach here, as a tsearch tree */
   UT_hash_handle hh;
 } MPID_nem_ib_window_t;

@@ -72,6 +72,8 @@ static int leave_to_ch3(arguments op, MPIR_Win* window) {
     return stock_MPIDI_CH3I_Put(op.buffer, op.count, op.datatype, op.rank, op.displacement,
                                 op.target_count, op.target_datatype, window, op.request);
   }
+  MPID_nem_ib_window_t* ours = MPID_nem_ib_find_window(window->handle);
+  if (ours != NULL) ours->copies_gets = true;
   return stock_MPIDI_CH3I_Get(op.buffer, op.count, op.datatype, op.rank, op.displacement,
                               op.target_count, op.target_datatype, window, op.request);
 }

@@ -90,33 +90,41 @@ static void begin_wait(MPIR_Win* mpich, int whom) {
   current = (Wait){.window = mpich, .whom = whom};
 }
 
+static int complete_copied_gets(void);
+
 /* What a call does before ch3's part. */
-enum { ONLY_WAITS = 0, COMPLETES = 1, IS_COLLECTIVE = 2 };
+enum { ONLY_WAITS = 0, COMPLETES = 1, IS_COLLECTIVE = 2, UNLOCKS = 4 };
+
+static int complete_for(int kind) {
+  const int failure = (COMPLETES & kind) ? complete_transfers() : MPI_SUCCESS;
+  const int mpi_errno = (UNLOCKS & kind) ? complete_copied_gets() : MPI_SUCCESS;
+  return failure != MPI_SUCCESS ? failure : mpi_errno;
+}
 
 /* ch3 does its part even if a transfer has failed, since the survivors wait for that. */
-#define WAITS(name, parameters, arguments, window, whom, shortcut, kind)           \
-  IB_HOOKED(name);                                                                 \
-  int name parameters {                                                            \
-    if (shortcut) return MPI_SUCCESS;                                              \
-    const Wait outer = current;                                                    \
-    begin_wait(window, whom);                                                      \
-    const int failure = (COMPLETES & (kind)) ? complete_transfers() : MPI_SUCCESS; \
-    int mpi_errno = (IS_COLLECTIVE & (kind)) ? refuse_collective() : MPI_SUCCESS;  \
-    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;              \
-    current = outer;                                                               \
-    return failure != MPI_SUCCESS ? failure : mpi_errno;                           \
+#define WAITS(name, parameters, arguments, window, whom, shortcut, kind)          \
+  IB_HOOKED(name);                                                                \
+  int name parameters {                                                           \
+    if (shortcut) return MPI_SUCCESS;                                             \
+    const Wait outer = current;                                                   \
+    begin_wait(window, whom);                                                     \
+    const int failure = complete_for(kind);                                       \
+    int mpi_errno = (IS_COLLECTIVE & (kind)) ? refuse_collective() : MPI_SUCCESS; \
+    if (mpi_errno == MPI_SUCCESS) mpi_errno = stock_##name arguments;             \
+    current = outer;                                                              \
+    return failure != MPI_SUCCESS ? failure : mpi_errno;                          \
   }
 #define NO_SHORTCUT false
-#define FOR_RANK(name, shortcut) \
-  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, COMPLETES)
+#define FOR_RANK(name, shortcut, kind) \
+  WAITS(name, (int rank, MPIR_Win* window), (rank, window), window, rank, shortcut, kind)
 #define FOR_ALL(name, whom, kind) \
   WAITS(name, (MPIR_Win * window), (window), window, whom, NO_SHORTCUT, kind)
 
 /* clang-format off */
-FOR_RANK(MPID_Win_unlock, NO_SHORTCUT)
-FOR_RANK(MPID_Win_flush, flushed_at_once(rank, window))
-FOR_RANK(MPID_Win_flush_local, flushed_at_once(rank, window))
-FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, COMPLETES)
+FOR_RANK(MPID_Win_unlock, NO_SHORTCUT, COMPLETES | UNLOCKS)
+FOR_RANK(MPID_Win_flush, flushed_at_once(rank, window), COMPLETES)
+FOR_RANK(MPID_Win_flush_local, flushed_at_once(rank, window), COMPLETES)
+FOR_ALL(MPID_Win_unlock_all, ANY_TARGET, COMPLETES | UNLOCKS)
 FOR_ALL(MPID_Win_flush_all, ANY_TARGET, COMPLETES)
 FOR_ALL(MPID_Win_flush_local_all, ANY_TARGET, COMPLETES)
 FOR_ALL(MPID_Win_complete, ANY_MEMBER, COMPLETES)
@@ -128,6 +136,15 @@ WAITS(MPID_Win_free, (MPIR_Win** window), (window), *window, ANY_MEMBER, NO_SHOR
 WAITS(MPIDI_CH3I_RMA_Cleanup_target_aggressive, (MPIR_Win* window, MPIDI_RMA_Target_t** target),
       (window, target), window, ANY_TARGET, NO_SHORTCUT, ONLY_WAITS)
 /* clang-format on */
+
+/* ch3 sends an unlock straight behind a get, and the target passes the lock on while the answer
+ * may still wait to be read from the window. It would then hold what the next holder wrote. */
+static int complete_copied_gets(void) {
+  const MPID_nem_ib_window_t* window = MPID_nem_ib_find_window(current.window->handle);
+  if (window == NULL || !window->copies_gets) return MPI_SUCCESS;
+  return current.whom == ANY_TARGET ? stock_MPID_Win_flush_local_all(current.window)
+                                    : stock_MPID_Win_flush_local(current.whom, current.window);
+}
 
 IB_HOOKED(MPID_Win_test);
 

@@ -388,6 +388,45 @@ static void room_later(void) {
   close_window(&second, kBytes);
 }
 
+/* Rank 1 overwrites its window as soon as it can lock it. The answer to rank 0's get is longer than
+ * its credits, so most of it has yet to leave when rank 0 begins to unlock. */
+static void get_until_unlock(Epoch epoch, MPI_Datatype scattered, int words) {
+  Window window = open_window(kCreated, kWindowBytes);
+  int* got = malloc(words * sizeof *got);
+  if (rank == 0) {
+    CHECK((epoch == kLock ? MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window.handle)
+                          : MPI_Win_lock_all(0, window.handle)) == MPI_SUCCESS);
+    MPI_Get(got, 1, MPI_INT, 1, 0, 1, MPI_INT, window.handle);
+    MPI_Win_flush(1, window.handle);
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (rank == 0) {
+    memset(got, 0xff, words * sizeof *got);
+    MPI_Get(got, words, MPI_INT, 1, 0, 1, scattered, window.handle);
+    CHECK((epoch == kLock ? MPI_Win_unlock(1, window.handle) : MPI_Win_unlock_all(window.handle)) ==
+          MPI_SUCCESS);
+    for (int i = 0; i < words; ++i) CHECK(got[i] == 0);
+  } else if (rank == 1) {
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, window.handle);
+    memset(window.base, 1, kWindowBytes);
+    MPI_Win_unlock(1, window.handle);
+  }
+  free(got);
+  close_window(&window, kWindowBytes);
+}
+
+static void read_under_lock(void) {
+  const int words = kWindowBytes / 2 / sizeof(int);
+  MPI_Datatype scattered;
+  MPI_Type_vector(words, 1, 2, MPI_INT, &scattered);
+  MPI_Type_commit(&scattered);
+  for (int round = 0; round < 3; ++round) {
+    get_until_unlock(kLock, scattered, words);
+    get_until_unlock(kLockAll, scattered, words);
+  }
+  MPI_Type_free(&scattered);
+}
+
 int main(int argc, char** argv) {
   const Scenario scenarios[] = {{"large-blocks", large_blocks},
                                 {"small-blocks", small_blocks},
@@ -397,6 +436,7 @@ int main(int argc, char** argv) {
                                 {"reattach-unheard", reattach_unheard},
                                 {"allocations", allocations},
                                 {"room-later", room_later},
+                                {"read-under-lock", read_under_lock},
                                 {"exact", exact},
                                 {"no-late-write", no_late_write},
                                 {NULL, NULL}};
