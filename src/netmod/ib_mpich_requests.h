@@ -296,7 +296,9 @@ static inline void ib_free_complete(MPIR_Request* request) {
 /* What a wait does last with a request, and with its message if that is another request. */
 static inline void ib_release_awaited(ib_awaited* entry, const MPIR_Request* request,
                                       MPIR_Request* message) {
-  if (message->kind == MPIR_REQUEST_KIND__SEND) MPII_SENDQ_FORGET(message);
+  if (message->kind == MPIR_REQUEST_KIND__SEND) {
+    MPII_SENDQ_FORGET(message); /* empty in a build without the debugger interface */
+  }
   if (likely(message == request)) *entry = MPI_REQUEST_NULL;
   ib_free_complete(message);
 }
