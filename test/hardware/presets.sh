@@ -4,7 +4,7 @@
 # Each preset's fastest network that works, in Gb/s, and how many ports a host has on it.
 declare -A fastest=([connectx]=200 [gpu-ib]=400 [gpu-roce]=400 [twin-fabrics]=200 [broadcom]=100
     [bond]=100 [cloud-vm]=200 [xdr]=800 [mixed-vendors]=100)
-declare -A rails=([gpu-ib]=8 [gpu-roce]=8 [twin-fabrics]=2)
+declare -A rails=([gpu-ib]=8 [gpu-roce]=8 [twin-fabrics]=2 [mixed-vendors]=2)
 
 # In fewer rounds a rail's share is luck: it depends on how soon each pair's rails connect.
 clean() {
