@@ -210,6 +210,23 @@ TEST(Datagram, IsLostWithoutAReceiveOrTheRightKey) {
   EXPECT_EQ(b.wait().byte_len, kGrhBytes + 3);
 }
 
+TEST(Datagram, IsLostOnceItsReceiverHasAnotherKey) {
+  const auto [a, b] = Pair(kDatagrams);
+  const Handle<ibv_ah> ah = a.handle_for(b.address());
+  b.receive(1000);
+  b.receive(1000);
+  Request request = a.datagram(1, ah.get(), b);
+  ASSERT_EQ(a.run(request), IBV_WC_SUCCESS);
+  EXPECT_EQ(b.wait().byte_len, kGrhBytes + 1);
+  ibv_qp_attr attr{.qkey = request.wr.wr.ud.remote_qkey + 1};
+  ASSERT_EQ(ibv_modify_qp(b.qp.get(), &attr, IBV_QP_QKEY), 0);
+  ASSERT_EQ(a.run(request), IBV_WC_SUCCESS);
+  EXPECT_TRUE(b.quiet());
+  request.wr.wr.ud.remote_qkey = attr.qkey;
+  ASSERT_EQ(a.run(request), IBV_WC_SUCCESS);
+  EXPECT_EQ(b.wait().byte_len, kGrhBytes + 1);
+}
+
 TEST(Datagram, NeedsRoomForTheHeader) {
   const auto [a, b] = Pair(kDatagrams);
   const Handle<ibv_ah> ah = a.handle_for(b.address());

@@ -56,51 +56,57 @@ void write_routing_header(const Path& path, std::uint32_t length, std::byte* tar
   std::memcpy(target, &header, sizeof header);
 }
 
-bool accepts(const QueuePair& responder, const Route& route, const ibv_send_wr& request) {
+std::uint32_t qkey_of(const Qp& qp, const ibv_send_wr& request) {
+  const std::uint32_t qkey = request.wr.ud.remote_qkey;
+  return (qkey & kOwnQkey) != 0 ? qp.shared->connection.qkey : qkey;
+}
+
+bool accepts(const QueuePair& responder, const Qp& qp, const ibv_send_wr& request) {
+  const Route& route = qp.link.route;
   const Path& binding = responder.primary();
   return responder.accepts_packets() && responder.type == IBV_QPT_UD &&
          responder.adapter == route.to->adapter && responder.number == request.wr.ud.remote_qpn &&
-         responder.process->alive() && binding.address.port_num == route.to->number &&
-         responder.connection.qkey == request.wr.ud.remote_qkey &&
+         binding.address.port_num == route.to->number &&
+         responder.connection.qkey == qkey_of(qp, request) &&
          pkeys_match(route.pkey, route.to->pkey(binding.pkey_index));
 }
 
-// The last one is remembered, as a reliable pair remembers its own.
-const Route& route_of(Qp& qp, const Path& path) {
-  Link& link = qp.link;
-  const Path& last = qp.last_destination;
-  const std::uint32_t revision = fabric->topology_revision;
-  const bool same = link.route.to != nullptr && link.topology_revision == revision &&
-                    path.address.is_global == 0 && last.address.is_global == 0 &&
-                    path.address.dlid == last.address.dlid &&
-                    path.address.src_path_bits == last.address.src_path_bits &&
-                    path.address.port_num == last.address.port_num &&
-                    path.pkey_index == last.pkey_index;
-  if (same) return link.route;
-  link.topology_revision = revision;
-  qp.last_destination = path;
-  return link.route = find_route(*qp.shared->adapter, path);
+bool knows_route(const Qp& qp, const ibv_ah_attr& address) {
+  const ibv_ah_attr& last = qp.last_destination.address;
+  return qp.link.route.to != nullptr && qp.link.topology_revision == fabric->topology_revision &&
+         qp.link.own_revision == qp.shared->revision && address.is_global == 0 &&
+         last.is_global == 0 && address.dlid == last.dlid &&
+         address.src_path_bits == last.src_path_bits;
 }
 
-void deliver(Qp& qp, const Path& path, const ibv_send_wr& request, const Segments& data) {
-  const Route& route = route_of(qp, path);
-  if (route.to == nullptr || data.bytes > route.largest_packet) return;
-  QueuePair* responder = route.to->adapter->find_qp(request.wr.ud.remote_qpn);
-  if (responder == nullptr) return;
+[[gnu::noinline]] void learn_route(Qp& qp, Path path) {
+  Link& link = qp.link;
+  link.topology_revision = fabric->topology_revision;
+  link.own_revision = qp.shared->revision;
+  path.pkey_index = qp.shared->primary().pkey_index;
+  qp.last_destination.address = path.address;
+  link.route = find_route(*qp.shared->adapter, path);
+  link.peer = nullptr;
+}
 
+// Needs the responder's lock.
+void receive(QueuePair& responder, const Qp& qp, const Path& path, const ibv_send_wr& request,
+             const Segments& data) {
+  if (!responder.process->alive()) return;
+  if (!responder.receiving) responder.receiving = responder.receives->take(responder.receive);
+  if (!responder.receiving) return;
+  const Route& route = qp.link.route;
   const bool global = path.address.is_global != 0;
-  auto header = kGarbageGrh;
-  if (global) write_routing_header(path, data.bytes, header.data());
+  std::array<std::byte, sizeof(ibv_grh)> header;
+  if (global) {
+    header = kGarbageGrh;
+    write_routing_header(path, data.bytes, header.data());
+  }
   Segments packet;
-  packet.add(handle_of(header.data()), header.size());
+  packet.add(handle_of(global ? header.data() : kGarbageGrh.data()), header.size());
   for (const iovec& piece : std::span(data.pieces).first(data.count)) {
     packet.add(handle_of(piece.iov_base), piece.iov_len);
   }
-
-  const Guard guard(responder->lock);
-  if (!accepts(*responder, route, request)) return;
-  if (!responder->receiving) responder->receiving = responder->receives->take(responder->receive);
-  if (!responder->receiving) return;
   const bool immediate = request.opcode == IBV_WR_SEND_WITH_IMM;
   Completion completion{
       .byte_len = static_cast<std::uint32_t>(packet.bytes),
@@ -111,11 +117,42 @@ void deliver(Qp& qp, const Path& path, const ibv_send_wr& request, const Segment
       .wc_flags =
           static_cast<std::uint8_t>((immediate ? IBV_WC_WITH_IMM : 0) |
                                     (global ? std::uint8_t{IBV_WC_GRH} : Completion::kBlankGrh)),
-      .pkey_index = static_cast<std::uint8_t>(responder->primary().pkey_index),
+      .pkey_index = static_cast<std::uint8_t>(responder.primary().pkey_index),
       .sl = path.address.sl,
       .dlid_path_bits = static_cast<std::uint8_t>(route.destination & route.to->path_bits_mask())};
-  fill_receive(*responder, packet, 0, completion, (request.send_flags & IBV_SEND_SOLICITED) != 0);
+  fill_receive(responder, packet, 0, completion, (request.send_flags & IBV_SEND_SOLICITED) != 0);
   fabric->count_bytes(*qp.shared, *route.from, *route.to, data.bytes);
+}
+
+[[gnu::noinline]] void find_responder_and_deliver(Qp& qp, const Path& path,
+                                                  const ibv_send_wr& request,
+                                                  const Segments& data) {
+  Link& link = qp.link;
+  link.peer = nullptr;
+  QueuePair* responder = link.route.to->adapter->find_qp(request.wr.ud.remote_qpn);
+  if (responder == nullptr) return;
+  const Guard guard(responder->lock);
+  if (!accepts(*responder, qp, request)) return;
+  link.peer = responder;
+  link.peer_revision = responder->revision;
+  qp.last_destination.qpn = request.wr.ud.remote_qpn;
+  qp.last_destination.qkey = request.wr.ud.remote_qkey;
+  receive(*responder, qp, path, request, data);
+}
+
+// The last route and responder are remembered, as a reliable pair remembers its own.
+[[gnu::flatten]] void deliver(Qp& qp, const Path& path, const ibv_send_wr& request,
+                              const Segments& data) {
+  if (!knows_route(qp, path.address)) learn_route(qp, path);
+  const Link& link = qp.link;
+  if (link.route.to == nullptr || data.bytes > link.route.largest_packet) return;
+  if (link.peer != nullptr && qp.last_destination.qpn == request.wr.ud.remote_qpn &&
+      qp.last_destination.qkey == request.wr.ud.remote_qkey) {
+    const Guard guard(link.peer->lock);
+    if (link.peer_revision == link.peer->revision)
+      return receive(*link.peer, qp, path, request, data);
+  }
+  find_responder_and_deliver(qp, path, request, data);
 }
 
 // False if too many are held already.
@@ -136,18 +173,11 @@ bool hold(Qp& qp, const Path& path, const ibv_send_wr& request, const Segments& 
 }  // namespace
 
 Reply transmit_datagram(Qp& qp, const Work& work, const Segments& local) {
-  const Path& binding = qp.shared->primary();
-  Path path = *work.destination;
-  if (path.address.port_num != binding.address.port_num) return Reply::error(IBV_WC_LOC_QP_OP_ERR);
-  path.pkey_index = binding.pkey_index;
-  ibv_send_wr request;  // only these fields are read, and clearing the rest is slow
-  request.opcode = work.opcode();
-  request.send_flags = work.request->send_flags;
-  request.imm_data = work.request->imm_data;
-  request.wr = work.request->wr;
-  std::uint32_t& qkey = request.wr.ud.remote_qkey;
-  if ((qkey & kOwnQkey) != 0) qkey = qp.shared->connection.qkey;
-
+  const Path& path = *work.destination;
+  if (path.address.port_num != qp.shared->primary().address.port_num) {
+    return Reply::error(IBV_WC_LOC_QP_OP_ERR);
+  }
+  const ibv_send_wr& request = *work.request;
   const Mishaps& mishaps = work.mishaps;
   if (mishaps.has(FaultKind::kUdDrop)) return {Reply::kDone};
   if (mishaps.has(FaultKind::kUdDuplicate)) deliver(qp, path, request, local);

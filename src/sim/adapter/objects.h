@@ -167,6 +167,12 @@ struct Link {
   std::uint32_t safe_length;
 };
 
+struct Destination {
+  ibv_ah_attr address;
+  std::uint32_t qpn;
+  std::uint32_t qkey;
+};
+
 // Datagrams that a ud-delay fault is holding back.
 struct HeldDatagrams {
   struct Datagram {
@@ -196,7 +202,7 @@ struct Qp : ibv_qp {
   std::uint32_t max_message;
   bool announce_drain;
   Link link;
-  Path last_destination{};  // of a datagram; `link` has its route
+  Destination last_destination{};  // of a datagram; `link` is to that
   Owned<HeldDatagrams> held;
 
   // For the agenda.
