@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "flow/send_queue_entries.h"
 #include "hca/srq.h"
@@ -42,6 +43,13 @@ class SegmentQp {
     std::uint32_t offset = 0;
     std::uint32_t bytes = 0;
   };
+  // So few bytes are copied behind their header sooner than a provider gathers the two.
+  struct ShortSegment {
+    static constexpr std::uint32_t kMostBytes = 32;  // which every path takes
+
+    wire::SegmentHeader header;
+    std::array<std::byte, kMostBytes> payload;
+  };
 
   SegmentQp(unsigned adapter, std::uint8_t port, Srq& receives, flow::CqBudget& budget)
       : srq(receives), port_number(port), adapter_(adapter), budget_(budget) {}
@@ -66,10 +74,23 @@ class SegmentQp {
 
   [[nodiscard]] bool has_room() const { return entries_ && entries_->has_room(); }
   [[nodiscard]] std::uint32_t max_inline() const { return max_inline_; }
-  // Needs has_room(). Fails the QP if the request is refused.
+  [[nodiscard]] bool is_short(std::uint32_t payload_bytes) const {
+    return payload_bytes <= ShortSegment::kMostBytes &&
+           sizeof(wire::SegmentHeader) + payload_bytes <= max_inline_;
+  }
+  // Both need has_room(), and fail the QP if the request is refused.
   [[gnu::always_inline]] inline void post(const Destination& to, std::uint32_t qpn,
                                           const wire::SegmentHeader& header, Payload payload,
                                           bool solicited);
+  [[gnu::always_inline]] void post(const Destination& to, std::uint32_t qpn,
+                                   const ShortSegment& segment, std::uint32_t payload_bytes,
+                                   bool solicited) {
+    IBNEM_ASSERT(is_short(payload_bytes));
+    const std::uint32_t bytes = sizeof segment.header + payload_bytes;
+    ibv_sge whole{reinterpret_cast<std::uintptr_t>(&segment), bytes, 0};
+    submit(to, qpn, {&whole, 1}, nullptr, IBV_SEND_INLINE, solicited);
+    bytes_sent_ += bytes;
+  }
   void complete_through(std::uint32_t serial) {
     if (entries_) entries_->complete(serial);
   }
@@ -84,6 +105,11 @@ class SegmentQp {
   static constexpr std::uint32_t kNoQp = UINT32_MAX;
   // The LID, our path bits or GID's index, and the GID.
   using Address = std::tuple<std::uint16_t, std::uint8_t, std::uint8_t, decltype(wire::Gid::bytes)>;
+
+  // The adapter reads `read` until the request completes.
+  [[gnu::always_inline]] inline void submit(const Destination& to, std::uint32_t qpn,
+                                            std::span<ibv_sge> parts, const memory::Vbuf* read,
+                                            unsigned flags, bool solicited);
 
   const unsigned adapter_;
   flow::CqBudget& budget_;
@@ -101,34 +127,40 @@ class SegmentQp {
   std::array<const memory::Vbuf*, kDepth> reading_{};  // by serial; only ever compared
 };
 
-inline void SegmentQp::post(const Destination& to, std::uint32_t qpn,
-                            const wire::SegmentHeader& header, Payload payload, bool solicited) {
+inline void SegmentQp::submit(const Destination& to, std::uint32_t qpn, std::span<ibv_sge> parts,
+                              const memory::Vbuf* read, unsigned flags, bool solicited) {
   IBNEM_ASSERT(state_ == State::kOpen && has_room());
   flow::SendQueueEntries& entries = entries_.value();
-  const bool inlined = sizeof header + payload.bytes <= max_inline_;
   ibv_send_wr request;  // a send reads few of its fields, and clearing them all is slow
-  request.send_flags = (entries.take(false) ? IBV_SEND_SIGNALED : 0) |
-                       (inlined ? IBV_SEND_INLINE : 0) | (solicited ? IBV_SEND_SOLICITED : 0);
-  const std::uint32_t slot = entries.serial() % kDepth;
-  const void* first =
-      inlined ? &header
-              : std::memcpy(verbs_.headers->data() + slot * sizeof header, &header, sizeof header);
-  std::array<ibv_sge, 2> parts;
-  parts[0] = {reinterpret_cast<std::uintptr_t>(first), sizeof header, headers_lkey_};
-  request.num_sge = 1;
-  if (payload.bytes != 0) {
-    parts[request.num_sge++] = {
-        reinterpret_cast<std::uintptr_t>(payload.vbuf->data + payload.offset), payload.bytes,
-        payload.vbuf->slab->lkeys[adapter_]};
-  }
-  reading_[slot] = inlined ? nullptr : payload.vbuf;
+  request.send_flags =
+      flags | (entries.take(false) ? IBV_SEND_SIGNALED : 0) | (solicited ? IBV_SEND_SOLICITED : 0);
   request.wr_id = WrId::datagram(WrId::Kind::kDatagramSend, entries.serial()).bits();
   request.next = nullptr;
   request.sg_list = parts.data();
+  request.num_sge = static_cast<int>(parts.size());
   request.opcode = IBV_WR_SEND;
   request.wr.ud = {to.handle.get(), qpn, verbs::QueuePair::kQkey};
   ibv_send_wr* rejected;
   if (ibv_post_send(raw_, &request, &rejected) != 0) fail();
+  reading_[entries.serial() % kDepth] = read;
+}
+
+inline void SegmentQp::post(const Destination& to, std::uint32_t qpn,
+                            const wire::SegmentHeader& header, Payload payload, bool solicited) {
+  const bool inlined = sizeof header + payload.bytes <= max_inline_;
+  const std::uint32_t slot = (entries_.value().serial() + 1) % kDepth;
+  const void* first =
+      inlined ? &header
+              : std::memcpy(verbs_.headers->data() + slot * sizeof header, &header, sizeof header);
+  std::array<ibv_sge, 2> parts;
+  std::size_t count = 0;
+  parts[count++] = {reinterpret_cast<std::uintptr_t>(first), sizeof header, headers_lkey_};
+  if (payload.bytes != 0) {
+    parts[count++] = {reinterpret_cast<std::uintptr_t>(payload.vbuf->data + payload.offset),
+                      payload.bytes, payload.vbuf->slab->lkeys[adapter_]};
+  }
+  submit(to, qpn, {parts.data(), count}, inlined ? nullptr : payload.vbuf,
+         inlined ? IBV_SEND_INLINE : 0, solicited);
   bytes_sent_ += sizeof header + payload.bytes;
 }
 

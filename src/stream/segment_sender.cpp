@@ -10,6 +10,10 @@ constexpr int kMostDoublings = 12;
 constexpr int kProbesBeforeDoubt = 3;
 constexpr Duration kIntervalOfDoubt = 128ms;
 
+Flight::Segment first_segment(const memory::Vbuf& packet, std::uint32_t flags) {
+  return {&packet, packet.sequence, flags, wire::kHeaderSize, packet.length};
+}
+
 }  // namespace
 
 void SegmentSender::attach(Segments& all, const Route& route) {
@@ -30,23 +34,32 @@ void SegmentSender::detach(Segments& all) {
   wary_ = old.wary_;
 }
 
+[[gnu::always_inline]] inline void SegmentSender::write_header(const Context& context,
+                                                               const Flight::Segment& segment,
+                                                               std::uint32_t number,
+                                                               std::uint32_t flags,
+                                                               wire::SegmentHeader& header) const {
+  const flow::ReceiveWindow& inbound = context.rx.window;
+  header = {
+      {context.peer_id | segment.flags, segment.sequence, inbound.received(), inbound.consumed()},
+      epoch_ | context.all.grant_bits | flags,
+      number};
+  context.rx.segments.acknowledge_in(header);
+}
+
 // A segment whose packet the peer has had by another path goes without its payload.
 [[gnu::always_inline]] inline void SegmentSender::post(const Context& context,
                                                        const Flight::Segment& segment,
                                                        std::uint32_t number, std::uint32_t flags,
                                                        bool solicited) {
-  flow::ReceiveWindow& inbound = context.rx.window;
   const std::uint32_t bytes = std::min<std::uint32_t>(segment.end - segment.offset, segment_size_);
   if (segment.offset + bytes != segment.end) flags |= wire::SegmentHeader::kMore;
-  wire::SegmentHeader header{
-      {context.peer_id | segment.flags, segment.sequence, inbound.received(), inbound.consumed()},
-      epoch_ | context.all.grant_bits | flags,
-      number};
-  context.rx.segments.acknowledge_in(header);
+  wire::SegmentHeader header;
+  write_header(context, segment, number, flags, header);
   const bool needed = !context.window.is_acknowledged(segment.sequence);
   destination_->qp->post(*destination_, qpn_, header,
                          {segment.packet, segment.offset, needed ? bytes : 0}, solicited);
-  inbound.mark_told();
+  context.rx.window.mark_told();
 }
 
 void SegmentSender::post_bare(const Context& context, std::uint32_t flags) {
@@ -58,19 +71,18 @@ void SegmentSender::post_bare(const Context& context, std::uint32_t flags) {
 inline bool SegmentSender::should_ask() const {
   const std::uint32_t window = congestion_.size();
   if (wary_ != 0) return true;
-  if (!flight_) return window <= 2;
+  if (!flight_) [[likely]] {
+    return window <= 2;
+  }
   const std::uint32_t unasked =
       std::min(next_ - flight_->last_asked, next_ - flight_->board.oldest());
   return 2 * (unasked + 1) >= window || flight_->board.in_flight() + 1 >= window;
 }
 
 // The bookkeeping comes second, while the segment travels.
-[[gnu::always_inline]] inline void SegmentSender::send_next(const Context& context,
-                                                            Flight::Segment segment,
-                                                            bool solicited) {
-  const bool asks = should_ask();
-  post(context, segment, next_, asks ? wire::SegmentHeader::kAckRequest : 0, solicited);
-
+[[gnu::always_inline]] inline void SegmentSender::on_sent(const Context& context,
+                                                          Flight::Segment segment, bool asked,
+                                                          bool solicited) {
   if (!flight_) {
     flight_ = context.all.flights.take();
     flight_->board.reset(next_);
@@ -90,7 +102,7 @@ inline bool SegmentSender::should_ask() const {
   }
   ++context.counters.datagrams_sent;
   if ((next_ & ((kEarnsPair << refusals_) - 1)) == 0) earned_ = true;
-  if (!asks) return;
+  if (!asked) return;
   if (wary_ != 0 && next_ % kCalming == 0) --wary_;
   flight.requested = true;
   flight.last_asked = next_;
@@ -100,10 +112,30 @@ inline bool SegmentSender::should_ask() const {
   }
 }
 
+[[gnu::always_inline]] inline void SegmentSender::send_next(const Context& context,
+                                                            Flight::Segment segment,
+                                                            bool solicited) {
+  const bool asks = should_ask();
+  post(context, segment, next_, asks ? wire::SegmentHeader::kAckRequest : 0, solicited);
+  on_sent(context, segment, asks, solicited);
+}
+
 void SegmentSender::send(const Context& context, const memory::Vbuf& packet, std::uint32_t flags,
                          bool solicited) {
-  send_next(context, {&packet, packet.sequence, flags, wire::kHeaderSize, packet.length},
-            solicited);
+  send_next(context, first_segment(packet, flags), solicited);
+}
+
+// Every vbuf is longer than this copy, which needs no branch and no call.
+void SegmentSender::send_short(const Context& context, const memory::Vbuf& packet,
+                               std::uint32_t flags, bool solicited) {
+  const bool asks = should_ask();
+  hca::SegmentQp::ShortSegment whole;
+  write_header(context, first_segment(packet, flags), next_,
+               asks ? wire::SegmentHeader::kAckRequest : 0, whole.header);
+  std::memcpy(whole.payload.data(), packet.data + wire::kHeaderSize, whole.payload.size());
+  destination_->qp->post(*destination_, qpn_, whole, packet.length - wire::kHeaderSize, solicited);
+  context.rx.window.mark_told();
+  on_sent(context, first_segment(packet, flags), asks, solicited);
 }
 
 void SegmentSender::send_backlog(const Context& context) {

@@ -52,6 +52,12 @@ class SegmentSender {
   // Needs can_post() and window_open(). It sends the first segment, and the rest are backlog.
   void send(const Context& context, const memory::Vbuf& packet, std::uint32_t flags,
             bool solicited);
+  // The same in fewer steps, for a packet that is_short().
+  void send_short(const Context& context, const memory::Vbuf& packet, std::uint32_t flags,
+                  bool solicited);
+  [[nodiscard]] bool is_short(const memory::Vbuf& packet) const {
+    return destination_->qp->is_short(packet.length - wire::kHeaderSize);
+  }
   [[nodiscard]] bool has_backlog() const {
     return flight_ && (flight_->rest.packet != nullptr || flight_->board.has_lost());
   }
@@ -70,7 +76,8 @@ class SegmentSender {
   bool on_ack(Segments& all, const wire::SegmentHeader& header) {
     congestion_.on_grant(header.grant());
     if (!flight_) return header.has(wire::SegmentHeader::kAnswer) && on_answer();
-    if (header.expected != next_ || flight_->requested || flight_->rest.packet != nullptr) {
+    if (header.expected != next_ || flight_->requested || flight_->rest.packet != nullptr)
+        [[unlikely]] {
       return on_any_ack(all, header);
     }
     all.flights.put_back(std::move(flight_));
@@ -127,6 +134,10 @@ class SegmentSender {
 
   [[nodiscard]] inline bool should_ask() const;
   inline void send_next(const Context& context, Flight::Segment segment, bool solicited);
+  inline void on_sent(const Context& context, Flight::Segment segment, bool asked, bool solicited);
+  inline void write_header(const Context& context, const Flight::Segment& segment,
+                           std::uint32_t number, std::uint32_t flags,
+                           wire::SegmentHeader& header) const;
   inline void post(const Context& context, const Flight::Segment& segment, std::uint32_t number,
                    std::uint32_t flags, bool solicited);
   void post_bare(const Context& context, std::uint32_t flags);

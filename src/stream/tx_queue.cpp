@@ -122,14 +122,23 @@ inline std::uint32_t TxQueue::flags_of(const Vbuf& vbuf) const {
          (ack_now ? PacketHeader::kAckNow : 0);
 }
 
-[[gnu::flatten, gnu::noinline]] void TxQueue::post_segments(Vbuf& vbuf, bool solicited) {
-  segments.send(context(), vbuf, flags_of(vbuf), solicited);
+inline void TxQueue::after_segments() {
   if (segments.needs_timer(window_) || segments.has_earned()) needs_ |= kSentSegments;
   if (segments.has_backlog()) send_segment_backlog();
 }
 
+[[gnu::flatten, gnu::noinline]] void TxQueue::post_long_segments(Vbuf& vbuf, bool solicited) {
+  segments.send(context(), vbuf, flags_of(vbuf), solicited);
+  after_segments();
+}
+
+[[gnu::flatten, gnu::noinline]] void TxQueue::post_segments(Vbuf& vbuf, bool solicited) {
+  if (!segments.is_short(vbuf)) return post_long_segments(vbuf, solicited);
+  segments.send_short(context(), vbuf, flags_of(vbuf), solicited);
+  after_segments();
+}
+
 void TxQueue::post_with_full_header(Vbuf& vbuf, bool solicited) {
-  if (qp_ == nullptr) return post_segments(vbuf, solicited);
   rx_.window.mark_told();
   check(qp_->post_packet(vbuf,
                          PacketHeader{peer_id_ | flags_of(vbuf), vbuf.sequence,

@@ -152,9 +152,9 @@ class TxQueue {
   }
   // Each packet piggybacks the ack and the credits, so no bare ack is due any more.
   [[gnu::always_inline]] void post(memory::Vbuf& vbuf, bool solicited) {
-    if (vbuf.control || pool().low() || !immediate_ ||
+    if (!immediate_ || vbuf.control || pool().low() ||
         rx_.window.received() != rx_.window.consumed()) {
-      post_with_full_header(vbuf, solicited);
+      qp_ != nullptr ? post_with_full_header(vbuf, solicited) : post_segments(vbuf, solicited);
       return;
     }
     rx_.window.mark_told();
@@ -175,6 +175,8 @@ class TxQueue {
 
   [[nodiscard]] inline std::uint32_t flags_of(const memory::Vbuf& vbuf) const;
   void post_segments(memory::Vbuf& vbuf, bool solicited);
+  void post_long_segments(memory::Vbuf& vbuf, bool solicited);
+  inline void after_segments();
   void post_with_full_header(memory::Vbuf& vbuf, bool solicited);
   void post_unposted();
   void enqueue_unposted(memory::Vbuf& vbuf);

@@ -46,6 +46,20 @@ TEST_F(Segments, CarryLongPacketsWithNoQp) {
   EXPECT_TRUE(a.host.holds_no_vbuf() && b.host.holds_no_vbuf());
 }
 
+TEST_F(Segments, ShortOnesComeWholeTheFirstTimeAndTheSecond) {
+  constexpr std::uint32_t kLongest = hca::SegmentQp::ShortSegment::kMostBytes + 8;
+  lose_numbers({3, 17, kLongest - 8});
+  std::string sent = "hello";
+  for (std::uint32_t bytes = 1; bytes <= kLongest; ++bytes) {
+    const std::string message(bytes, static_cast<char>('A' + bytes));
+    a.host.send(*app.stream, message);
+    sent += message;
+    advance(300ms);
+    ASSERT_EQ(theirs.received, sent);
+  }
+  EXPECT_EQ(a.host.counters().datagrams_resent, 3U);
+}
+
 TEST_F(Segments, OnlyTheOneThatIsLostIsSentAgain) {
   lose_numbers({12});
   a.host.send(*app.stream, std::string(4000, 'x'));
