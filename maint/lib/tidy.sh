@@ -57,16 +57,18 @@ compile_flags() {
     fi
     echo "-isystem$MPICH_ENTRY/stage$PLACEHOLDER_PREFIX/include"
     pkg-config --cflags libibverbs hwloc | xargs -r -n 1
-    [[ $2 == *.c ]] || printf '%s\n' -std=c++20 -DIBNEM_DEBUG -Wthread-safety
+    [[ $2 == *.c ]] || printf '%s\n' -std=c++20 -DIBNEM_DEBUG
 }
 
 # tidy_key FILE FLAG...: a name for everything that decides the verdict on FILE.
 tidy_key() {
+    local sources
+    sources=$(gcc -M -MG -MT '' "$@") || return
     {
         echo "${@:2}"
         clang-tidy --version | grep version
         cat .clang-tidy
-        gcc -M -MG -MT '' "$@" | tr -d ':\134' | xargs cat
+        tr -d ':\134' <<<"$sources" | xargs cat
     } 2>&1 | digest
 }
 
@@ -78,13 +80,14 @@ tidy_unit() {
         join_folder "$2" >"$file"
     fi
     mapfile -t flags < <(compile_flags "$@")
-    proof=$CACHE_DIR/tidy/$(tidy_key "$file" "${flags[@]}")
+    proof=$CACHE_DIR/tidy/$(tidy_key "$file" "${flags[@]}") || return
     [[ ! -e $proof ]] || return 0
     # No Makefile of ours compiles C, so here is where its warnings become errors.
     if [[ $file == *.c ]]; then
         gcc -O2 -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror "${flags[@]}" \
             -c "$file" -o /dev/null || return
     fi
+    [[ $file == *.c ]] || flags+=(-Wthread-safety)
     # MPICH was configured with gcc, whose _Float16 clang 14 lacks on x86-64.
     [[ $file != src/netmod/* ]] || flags+=(-D_Float16=float)
     clang-tidy --quiet --config-file=.clang-tidy "$file" -- "${flags[@]}" |
