@@ -86,8 +86,9 @@ tidy_unit() {
     if [[ $file == *.c ]]; then
         gcc -O2 -Wall -Wextra -Wshadow -Wno-unused-parameter -Werror "${flags[@]}" \
             -c "$file" -o /dev/null || return
+    else
+        flags+=(-Wthread-safety)
     fi
-    [[ $file == *.c ]] || flags+=(-Wthread-safety)
     # MPICH was configured with gcc, whose _Float16 clang 14 lacks on x86-64.
     [[ $file != src/netmod/* ]] || flags+=(-D_Float16=float)
     clang-tidy --quiet --config-file=.clang-tidy "$file" -- "${flags[@]}" |
