@@ -34,6 +34,7 @@ launch() {
     local program=${1%#*} seed status=0
     seed=$(cksum <<<"$1")
     "variant_$variant" "$2" "${seed%% *}"
+    [[ $part != fault-tolerance ]] || wrapper+=("$here/outlast-rank")
     rm -rf "$scratch"/{folder,stats,report.json}
     mkdir "$scratch/folder"
     ln -s "$SUITE_DIR/$program" "$SUITE_DIR/${program%/*}"/*.txt "$scratch/folder/" # and its inputs
